@@ -27,7 +27,7 @@ bench:
 
 # Rewrites every generated file.
 docs:
-	PGXACT_UPDATE=1 cargo test --locked --bins the_reference_is_current
+	PGXACT_UPDATE=1 cargo test --locked --bins
 	cargo run --locked --quiet -- setup-sql >deploy/role.sql
 	python3 dashboards/generate.py
 

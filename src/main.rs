@@ -22,6 +22,8 @@ mod sampler;
 mod signals;
 mod snapshot;
 mod task;
+#[cfg(test)]
+mod tests;
 mod text;
 mod time;
 

@@ -2,8 +2,6 @@
 
 mod event;
 mod node;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! What needs no database: the command line, the HTTP side, and the shipped files.
 
 mod command_line;
+mod released;
 mod shipped;
 mod web;
 

@@ -132,8 +132,13 @@ impl Exporter {
         get(&self.url(path)).unwrap()
     }
 
+    /// Every status that a test reads is also held to what the released commands can read.
     pub fn json(&self, path: &str) -> Value {
-        serde_json::from_str(&self.get(path).1).unwrap()
+        let answer = serde_json::from_str(&self.get(path).1).unwrap();
+        if path.starts_with("/api/v1/status") {
+            crate::released::assert_reads_status(&answer);
+        }
+        answer
     }
 
     pub fn log(&self) -> String {

@@ -11,6 +11,7 @@ mod metrics;
 mod node;
 mod process;
 mod proxy;
+pub mod released;
 mod session;
 mod stack;
 mod tools;

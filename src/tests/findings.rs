@@ -199,12 +199,3 @@ fn an_overflow_found_at_start_is_not_called_healthy() {
     assert_eq!(health(Replay::new().polls(2)), Health::Ok);
     assert_eq!(health(Replay::new().polls(40).overflow(7).polls(2)), Health::Ok);
 }
-
-#[test]
-fn a_node_that_was_a_primary_all_along_ends_no_findings_of_a_lost_one() {
-    let mut replay = Replay::new();
-    let first = replay.engine.config.nodes[0].clone();
-    replay.engine.set_nodes(&[first.clone(), crate::config::Node { name: "subscriber".into(), ..first }], replay.now);
-    replay.engine.step("subscriber", Ok(Box::new(replay.sample.clone())), Timing::default(), replay.now);
-    assert!(replay.overflow(7).polls(40).failures(100, NodeState::TimedOut).finding(SubxactOverflow).is_some());
-}

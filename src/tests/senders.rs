@@ -8,7 +8,7 @@ use Severity::{Critical, Warning};
 const START: Option<Lsn> = Some(Lsn(1_000));
 
 impl Replay {
-    fn with_slot() -> Replay {
+    pub fn with_slot() -> Replay {
         let mut replay = Replay::new();
         let slot =
             Slot { name: "cdc".into(), database: Some(DATABASE), restart: START, confirmed: START, ..Slot::default() };
@@ -16,11 +16,11 @@ impl Replay {
         replay
     }
 
-    fn slot(&mut self) -> &mut Slot {
+    pub fn slot(&mut self) -> &mut Slot {
         &mut self.sample.slots.as_mut().unwrap()[0]
     }
 
-    fn connect(&mut self, pid: i32, sent: Option<Lsn>, wait_event: &str) -> &mut Replay {
+    pub fn connect(&mut self, pid: i32, sent: Option<Lsn>, wait_event: &str) -> &mut Replay {
         self.slot().active_pid = Some(pid);
         self.sample.senders = Ok(vec![Sender { pid, sent, ..Sender::default() }]);
         let process = Process::Walsender;
@@ -34,7 +34,7 @@ impl Replay {
         self
     }
 
-    fn disconnect(&mut self) -> &mut Replay {
+    pub fn disconnect(&mut self) -> &mut Replay {
         self.slot().active_pid = None;
         (self.sample.senders, self.sample.backends) = (Ok(Vec::new()), Ok(Vec::new()));
         self

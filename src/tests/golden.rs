@@ -1,0 +1,101 @@
+//! Every output for a few fixed stories, kept in tests/golden/. A difference there is one that users will see.
+
+use super::*;
+use crate::daemon::Reloads;
+use crate::render::metrics;
+use crate::render::status::Status;
+use crate::render::terminal::Terminal;
+use crate::sample::activity::Prepared;
+use crate::sample::{self, Gap};
+use crate::signals::subxact::Caches;
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).unwrap() + "\n"
+}
+
+/// Without the values that differ from run to run, or from release to release.
+fn steady(exposition: &str) -> String {
+    let line = |line: &str| match line.split([' ', '{']).next() {
+        Some(name) if name.starts_with("process_") || name == "pgxact_build_info" => format!("{name} …\n"),
+        _ => format!("{line}\n"),
+    };
+    exposition.lines().map(line).collect()
+}
+
+fn assert_outputs(story: &str, replay: &Replay) {
+    let clusters = vec![replay.engine.snapshot()];
+    let (status, preflight) = (Status::of(&clusters), replay.preflight());
+    let ended = replay.events.iter().filter_map(|event| match event {
+        Event::Ended(episode) | Event::EndedQuietly(episode) => Some(episode),
+        _ => None,
+    });
+    let episodes: Vec<_> = clusters[0].nodes.iter().flat_map(|node| &node.open_episodes).chain(ended).collect();
+    let reloads = Reloads { successful: true, last_success: jiff::Timestamp::UNIX_EPOCH };
+    for (file, output) in [
+        ("status.json", json(&status)),
+        ("episodes.json", json(&episodes)),
+        ("preflight.json", json(&preflight)),
+        ("check.txt", Terminal::new(false).check(&status)),
+        ("preflight.txt", Terminal::new(false).preflight(&preflight)),
+        ("metrics.txt", steady(&metrics::render(clusters.clone(), reloads))),
+    ] {
+        assert_current(&format!("tests/golden/{story}/{file}"), &output);
+    }
+}
+
+/// A primary with a logical consumer and a standby, watched until nothing is undecided.
+fn cluster() -> Replay {
+    let mut replay = Replay::with_slot();
+    replay.set("block_size", "8192").set("subtransaction_buffers", "32").set("wal_sender_timeout", "60000");
+    replay.set("idle_in_transaction_session_timeout", "0").set("transaction_timeout", "0");
+    replay.sample.overflow.as_mut().unwrap().caches = Some(Caches { overflowed: 0, fullest: 3 });
+    replay.counters().spills.push(("cdc".into(), 4_096));
+    replay.slot().safe_bytes = Some(1 << 40);
+    replay.connect(6, Some(Lsn(1_000)), "WalSenderWaitForWal").add_standby("standby").on("primary").polls(200);
+    replay
+}
+
+/// An overflow that has lasted for over an hour, with everything that follows from it.
+fn incident() -> Replay {
+    let mut replay = cluster();
+    replay.disconnect().overflow(7);
+    let culprit = &mut replay.backends()[0];
+    (culprit.client, culprit.vxid) = (Some([192, 0, 2, 7].into()), Some("3/41".into()));
+    (culprit.query_id, culprit.query) = (Some(-42), Some("RELEASE SAVEPOINT \"s<1>\"".into()));
+    let (xid, prepared_at) = (Xid(1_001), replay.now.wall);
+    let prepared = Prepared { xid, gid: b"tm'1".into(), prepared_at, user: server::USER, database: DATABASE };
+    replay.sample.prepared = Ok(vec![prepared]);
+    replay.assign_xids(1);
+    replay.add_standby("added").refuse(NodeState::SnapshotPending).on("primary").polls_with(3_700, |replay| {
+        replay.counters().changed_rows.as_mut().unwrap()[0].1 += 500;
+        replay.counters().slrus.as_mut().unwrap()[0].reads += 2_000;
+        replay.assign_xids(10);
+        replay.write_wal(4 << 20);
+    });
+    replay
+}
+
+#[test]
+fn a_healthy_cluster_reads_as_before() {
+    assert_outputs("healthy", &cluster());
+}
+
+#[test]
+fn an_incident_reads_as_before() {
+    assert_outputs("incident", &incident());
+}
+
+#[test]
+fn the_time_after_an_incident_reads_as_before() {
+    let mut replay = incident();
+    (replay.sample.prepared, replay.sample.slots) = (Ok(Vec::new()), Ok(Vec::new()));
+    assert_outputs("aftermath", replay.commit().on("added").accept().polls(40));
+}
+
+#[test]
+fn a_cluster_that_cannot_be_seen_reads_as_before() {
+    let mut replay = cluster();
+    let denied = Gap::new(sample::Status::Denied, "the role cannot see other sessions");
+    (replay.sample.backends, replay.sample.overflow) = (Err(denied.clone()), Err(denied));
+    assert_outputs("blind", replay.on("standby").refuse(NodeState::Unreachable).polls(130));
+}

@@ -1,0 +1,228 @@
+//! A cluster's polls, replayed without servers: one second apart, at the default thresholds.
+//!
+//! A story begins with one primary. Its verbs act on the selected node, to which a `Replay` dereferences, and `on`
+//! selects another. Standbys follow their upstream by themselves, which gets a walsender for each.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use super::server::Server;
+use super::*;
+use crate::config;
+use crate::diagnose::Finding;
+use crate::diagnose::preflight::{Preflight, preflight};
+use crate::engine::{Engine, Timing};
+use crate::pg::Failure;
+use crate::sample::activity::Process;
+use crate::sample::replication::Sender;
+use crate::sample::{Gap, Poll, Role, Status};
+use crate::snapshot::NodeSnapshot;
+use crate::time::Now;
+
+/// A standby's walsender has this pid, plus the standby's place among the nodes.
+const FIRST_SENDER: i32 = 9_000;
+
+pub struct Replay {
+    pub engine: Engine,
+    pub now: Now,
+    pub events: Vec<Event>,
+    servers: Vec<Server>,
+    selected: usize,
+}
+
+impl Deref for Replay {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.servers[self.selected]
+    }
+}
+
+impl DerefMut for Replay {
+    fn deref_mut(&mut self) -> &mut Server {
+        &mut self.servers[self.selected]
+    }
+}
+
+impl Replay {
+    pub fn new() -> Replay {
+        let mut cluster = config::from_dsns(&["host=db user=u".into()], Some("orders"), |_| None).unwrap();
+        cluster.labels = vec![("team".into(), "payments".into())];
+        let now = Now { wall: "2026-03-01T03:00:00Z".parse().unwrap(), ..Now::read() };
+        let engine = Engine::new(Arc::new(cluster));
+        let mut replay = Replay { engine, now, events: Vec::new(), servers: Vec::new(), selected: 0 };
+        replay.add_primary("primary");
+        replay
+    }
+
+    /// Adds a primary of its own, such as a subscriber, and selects it.
+    pub fn add_primary(&mut self, name: &str) -> &mut Replay {
+        self.servers.push(Server::new(name, self.now.wall));
+        let template = &self.engine.config.nodes[0];
+        let node = |server: &Server| config::Node { name: server.name.as_str().into(), ..template.clone() };
+        let nodes: Vec<_> = self.servers.iter().map(node).collect();
+        self.engine.set_nodes(&nodes, self.now);
+        self.on(name)
+    }
+
+    /// Adds a standby that streams from the selected node, and selects it.
+    pub fn add_standby(&mut self, name: &str) -> &mut Replay {
+        let (upstream, facts) = (self.name.clone(), self.sample.facts.clone());
+        self.add_primary(name).upstream = Some(upstream);
+        self.sample.clock.role = Role::Standby;
+        self.sample.facts = facts;
+        self.sample.overflow = Err(Gap::new(Status::Unsupported, "it needs the helper"));
+        self
+    }
+
+    pub fn on(&mut self, name: &str) -> &mut Replay {
+        self.selected = self.servers.iter().position(|server| server.name == name).unwrap();
+        self
+    }
+
+    pub fn major(&mut self, major: u32) -> &mut Replay {
+        self.facts().version = major * 10_000 + 1;
+        self
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) -> &mut Replay {
+        self.facts().settings.insert(name.into(), value.into());
+        self
+    }
+
+    /// Until `accept`. A standby that refuses goes on streaming, unless it is unreachable.
+    pub fn refuse(&mut self, state: NodeState) -> &mut Replay {
+        self.refusal = Some(state);
+        self
+    }
+
+    pub fn accept(&mut self) -> &mut Replay {
+        self.refusal = None;
+        self
+    }
+
+    pub fn promote(&mut self) -> &mut Replay {
+        self.upstream = None;
+        self.sample.clock.role = Role::Primary;
+        self.sample.overflow = Server::new("", self.now.wall).sample.overflow;
+        self
+    }
+
+    pub fn verdict(&mut self, verdict: Verdict) -> &mut Replay {
+        self.sample.overflow.as_mut().unwrap().verdict = verdict;
+        self
+    }
+
+    pub fn overflow(&mut self, pid: i32) -> &mut Replay {
+        let xid = self.begin(pid);
+        self.verdict(Verdict::Each(vec![xid]))
+    }
+
+    /// Ends every transaction.
+    pub fn commit(&mut self) -> &mut Replay {
+        self.backends().clear();
+        self.verdict(Verdict::Clear)
+    }
+
+    pub fn polls(&mut self, count: u32) -> &mut Replay {
+        self.polls_with(count, |_| ())
+    }
+
+    /// `change` happens before each round of polls.
+    pub fn polls_with(&mut self, count: u32, mut change: impl FnMut(&mut Replay)) -> &mut Replay {
+        for _ in 0..count {
+            change(self);
+            self.replicate();
+            for index in 0..self.servers.len() {
+                let step = self.engine.step(&self.servers[index].name, self.poll(index), Timing::default(), self.now);
+                self.events.extend(step.events);
+            }
+            self.now.instant += Duration::from_secs(1);
+            self.now.wall += SignedDuration::from_secs(1);
+            self.servers.iter_mut().for_each(|server| server.sample.clock.now += SignedDuration::from_secs(1));
+        }
+        self
+    }
+
+    pub fn failures(&mut self, count: u32, state: NodeState) -> &mut Replay {
+        self.refuse(state).polls(count).accept()
+    }
+
+    /// The index of the node that this one streams from now.
+    fn source_of(&self, standby: &Server) -> Option<usize> {
+        let is_running = |server: &Server| server.refusal != Some(NodeState::Unreachable);
+        let upstream = standby.upstream.as_ref().filter(|_| is_running(standby))?;
+        self.servers.iter().position(|server| server.name == *upstream && is_running(server))
+    }
+
+    fn replicate(&mut self) {
+        for index in 0..self.servers.len() {
+            let Some(source) = self.source_of(&self.servers[index]) else { continue };
+            let source = self.servers[source].sample.clone();
+            let (standby, end) = (&mut self.servers[index], source.wal.unwrap().physical);
+            let wal = standby.sample.wal.as_mut().unwrap();
+            wal.physical = end;
+            if standby.replays {
+                wal.logical = end;
+                standby.sample.xids = source.xids;
+            }
+        }
+    }
+
+    fn poll(&self, index: usize) -> Poll {
+        let server = &self.servers[index];
+        if let Some(state) = server.refusal {
+            return Err(Failure::new(state, "staged"));
+        }
+        let mut sample = Box::new(server.sample.clone());
+        let fed = self.servers.iter().zip(FIRST_SENDER..).filter(|(standby, _)| self.source_of(standby) == Some(index));
+        for (standby, pid) in fed {
+            let wal = standby.sample.wal.as_ref().unwrap();
+            let (received, replay) = (Some(wal.physical), Some(wal.logical));
+            let sender = Sender { pid, sent: received, write: received, flush: received, replay, ..Sender::default() };
+            let application = standby.name.clone();
+            let backend = Backend {
+                pid,
+                process: Process::Walsender,
+                application,
+                xmin: self.feedback(standby),
+                ..Backend::default()
+            };
+            sample.senders.iter_mut().for_each(|senders| senders.push(sender.clone()));
+            sample.backends.iter_mut().for_each(|backends| backends.push(backend.clone()));
+        }
+        let oldest = sample.writers().ok().and_then(|writers| Some(writers.first()?.xid));
+        sample.xids.iter_mut().for_each(|xids| xids.oldest_running = oldest.unwrap_or(xids.next));
+        Ok(sample)
+    }
+
+    /// The oldest xmin on a standby, or further down its cascade.
+    fn feedback(&self, standby: &Server) -> Option<Xid> {
+        let own = standby.sample.backends.iter().flatten().filter_map(|backend| backend.xmin);
+        let below = self.servers.iter().filter(|other| other.upstream.as_ref() == Some(&standby.name));
+        let oldest = own.chain(below.filter_map(|other| self.feedback(other))).min();
+        oldest.filter(|_| standby.sample.facts.setting("hot_standby_feedback") == Some("on"))
+    }
+
+    pub fn node(&self) -> &NodeSnapshot {
+        &self.engine.nodes[self.selected].snapshot
+    }
+
+    pub fn finding(&self, kind: Kind) -> Option<&Finding> {
+        self.node().findings.iter().find(|finding| finding.kind == kind)
+    }
+
+    pub fn severity(&self, kind: Kind) -> Option<Severity> {
+        self.finding(kind).map(|finding| finding.severity)
+    }
+
+    /// The node and the pid of the finding's first culprit.
+    pub fn blamed(&self, kind: Kind) -> Option<(&str, i32)> {
+        let culprit = self.finding(kind)?.culprits.first()?;
+        Some((&culprit.node, culprit.pid?))
+    }
+
+    pub fn preflight(&self) -> Preflight {
+        preflight(&self.engine, self.now)
+    }
+}

@@ -1,0 +1,108 @@
+//! One imagined server, whose next sample a story edits.
+
+use std::sync::Arc;
+
+use super::*;
+use crate::sample::counters::Counters;
+use crate::sample::facts::Facts;
+use crate::sample::replication::Wal;
+use crate::sample::{Clock, Role, Sample, Xids};
+use crate::signals::slru::{SUBTRANSACTION, SlruCounters};
+use crate::signals::subxact::{Method, Overflow};
+
+pub const DATABASE: u32 = 5;
+pub const USER: u32 = 10;
+
+pub struct Server {
+    pub name: String,
+    pub sample: Sample,
+    /// How it turns polls away, if it does.
+    pub refusal: Option<NodeState>,
+    /// The node that it streams from.
+    pub upstream: Option<String>,
+    /// A standby that does not replay still receives.
+    pub replays: bool,
+}
+
+impl Server {
+    pub fn new(name: &str, now: jiff::Timestamp) -> Server {
+        let facts = Facts {
+            version: 18_00_01,
+            users: [(USER, b"app"[..].into())].into(),
+            databases: [(DATABASE, b"shop"[..].into())].into(),
+            ..Facts::default()
+        };
+        let sample = Sample {
+            address: None,
+            clock: Clock { role: Role::Primary, now, sees_all: true },
+            facts: Arc::new(facts),
+            xids: Ok(Xids { next: Xid(1_000), oldest_running: Xid(1_000) }),
+            backends: Ok(Vec::new()),
+            vacuums: Ok(Vec::new()),
+            prepared: Ok(Vec::new()),
+            slots: Ok(Vec::new()),
+            senders: Ok(Vec::new()),
+            wal: Ok(Wal { logical: Lsn(1_000), physical: Lsn(1_000) }),
+            overflow: Ok(Overflow { verdict: Verdict::Clear, method: Method::Backend, caches: None }),
+            counters: Some(Counters {
+                slrus: Ok(vec![SlruCounters { name: SUBTRANSACTION.into(), hits: 0, reads: 0 }]),
+                changed_rows: Ok(vec![(DATABASE, 0)]),
+                spills: Vec::new(),
+            }),
+            evidence: Arc::default(),
+        };
+        Server { name: name.into(), sample, refusal: None, upstream: None, replays: true }
+    }
+
+    pub fn assign_xids(&mut self, count: u64) {
+        self.sample.xids.as_mut().unwrap().next.0 += count;
+    }
+
+    pub fn write_wal(&mut self, bytes: u64) -> Lsn {
+        let wal = self.sample.wal.as_mut().unwrap();
+        wal.logical.0 += bytes;
+        wal.physical = wal.logical;
+        wal.logical
+    }
+
+    pub fn counters(&mut self) -> &mut Counters {
+        self.sample.counters.as_mut().unwrap()
+    }
+
+    pub fn facts(&mut self) -> &mut Facts {
+        Arc::make_mut(&mut self.sample.facts)
+    }
+
+    pub fn backends(&mut self) -> &mut Vec<Backend> {
+        self.sample.backends.as_mut().unwrap()
+    }
+
+    /// Adds a session that is idle in a transaction, and holds nothing yet.
+    pub fn session(&mut self, pid: i32) -> &mut Backend {
+        let now = Some(self.sample.clock.now);
+        self.backends().push_mut(Backend {
+            pid,
+            user: Some(USER),
+            database: Some(DATABASE),
+            application: format!("app{pid}"),
+            state: "idle in transaction".into(),
+            backend_start: now,
+            xact_start: now,
+            ..Backend::default()
+        })
+    }
+
+    /// Adds a session that has just taken the next XID.
+    pub fn writer(&mut self, pid: i32) -> Xid {
+        let xid = self.sample.xids.as_ref().unwrap().next;
+        self.assign_xids(1);
+        self.session(pid).xid = Some(xid);
+        xid
+    }
+
+    /// Replaces every other backend with a writer.
+    pub fn begin(&mut self, pid: i32) -> Xid {
+        self.backends().clear();
+        self.writer(pid)
+    }
+}
