@@ -1,4 +1,5 @@
 # Alert rules for pgxact-exporter, for Prometheus 2.42 and later. docs/alerts.md explains them.
+# `make docs` generates pgxact.rules.yml from alerts/rules.template and src/config/catalog.rs.
 #
 # The exporter owns every threshold and timer, so a finding's alert has no `for` and takes its severity from the series.
 # Each `without` list that names `pod` drops the labels that tell exporters apart: add yours to all of them.
@@ -59,8 +60,6 @@ groups:
             "severity", "warning", "", ""
           )
 
-      # Any keep_firing_for bridges one evaluation, such as one that races with a scrape. It is longer on an alert that
-      # inhibits another, so that the other is not left to page alone as the incident ends.
       - alert: PgxactSlruContention
         expr: |
           (
@@ -81,67 +80,14 @@ groups:
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
             {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
             {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Likely culprit: {{ printf "application %q, user %q, database %q" .application .user .database }}.
+            Likely culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
+            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
             {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
             http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
             {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
             /runbooks/PgxactSlruContention
-
-      - alert: PgxactSubxactOverflow
-        expr: |
-          (
-            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="subxact_overflow"}
-            )
-            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="subxact_overflow"}
-          )
-          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
-        keep_firing_for: 20s
-        annotations:
-          summary: Subtransaction overflow on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
-          description: >-
-            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
-            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
-            A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that starts
-            may refuse connections.
-            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
-            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit: {{ printf "application %q, user %q, database %q" .application .user .database }}.
-            {{- end }}{{ end }}{{ end }}
-          runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
-            /runbooks/PgxactSubxactOverflow
-
-      - alert: PgxactStandbyBlocked
-        expr: |
-          max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-            pgxact_finding{kind="standby_blocked"}
-          )
-          or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="standby_blocked"}
-        keep_firing_for: 25s
-        annotations:
-          summary: Standby {{ $labels.pg_cluster }}/{{ $labels.pg_node }} is blocked by a subtransaction overflow
-          description: >-
-            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
-            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
-            The standby replays WAL but refuses connections until a transaction on the primary ends. Do not restart it.
-            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
-            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit on the primary: {{ printf "application %q, user %q, database %q" .application .user .database }}.
-            {{- end }}{{ end }}{{ end }}
-          runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
-            /runbooks/PgxactStandbyBlocked
 
       - alert: PgxactWalsenderStuck
         expr: |
@@ -175,12 +121,160 @@ groups:
             {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
             /runbooks/PgxactWalsenderStuck
 
+      - alert: PgxactHorizonPinned
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="horizon_pinned"}
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="horizon_pinned"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: The xmin horizon is pinned ({{ $labels.subject }}) on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            A holder of kind {{ $labels.subject }} keeps vacuum from removing dead rows and freezing old ones.
+            {{- with printf "max(pgxact_horizon_dead_rows{%s})" $node | query }}
+            Dead rows on the node: about {{ first . | value | humanize }}.{{ end }}
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
+            {{- with (first .).Labels }}{{ if or .application .user .database }}
+            Culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
+            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- end }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactHorizonPinned
+
+      - alert: PgxactLongTransaction
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="long_transaction"}
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="long_transaction"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: Long transaction ({{ $labels.subject }}) on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            An old transaction pins the xmin horizon, so vacuum cannot remove rows that died since it began.
+            {{- with printf "floor(max(pgxact_oldest_transaction_seconds{%s})) > 0" $node | query }}
+            Oldest open transaction: {{ first . | value | humanizeDuration }}.{{ end }}
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
+            {{- with (first .).Labels }}{{ if or .application .user .database }}
+            Culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
+            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- end }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactLongTransaction
+
+      - alert: PgxactNodeDown
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="node_down"}
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="node_down"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: Cannot poll {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            The node gives no sample, so new incidents on it go unseen.
+            {{- with printf "pgxact_node_state{%s,state!='accepting'}" $node | query | sortByLabel "instance" }}
+            State: {{ first . | label "state" }}.{{ end }}
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactNodeDown
+
+      - alert: PgxactSignalBlind
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="signal_blind"}
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="signal_blind"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: Cannot read the {{ $labels.subject }} signal on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            The node answers, but alerts that depend on the {{ $labels.subject }} signal cannot start.
+            {{- $signal := printf "{%s,signal=%+q,status=~'denied|failed'}" $node $labels.subject }}
+            {{- with printf "pgxact_signal_status%s" $signal | query | sortByLabel "instance" }}
+            Status: {{ first . | label "status" }}.{{ end }}
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactSignalBlind
+
+      - alert: PgxactSubxactOverflow
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="subxact_overflow"}
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="subxact_overflow"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 20s
+        annotations:
+          summary: Subtransaction overflow on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby
+            that starts may refuse connections.
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
+            {{- with (first .).Labels }}{{ if or .application .user .database }}
+            Culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
+            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- end }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactSubxactOverflow
+
       - alert: PgxactSlotAtRisk
         expr: |
-          max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-            pgxact_finding{kind="slot_at_risk"}
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="slot_at_risk"}
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="slot_at_risk"}
           )
-          or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="slot_at_risk"}
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 20s
         annotations:
           summary: Replication slot {{ $labels.subject }} is at risk on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
@@ -206,109 +300,34 @@ groups:
             {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
             /runbooks/PgxactSlotAtRisk
 
-      - alert: PgxactLongTransaction
-        expr: |
-          max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-            pgxact_finding{kind="long_transaction"}
-          )
-          or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="long_transaction"}
-        keep_firing_for: 10s
-        annotations:
-          summary: Long transaction ({{ $labels.subject }}) on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
-          description: >-
-            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
-            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
-            An old transaction pins the xmin horizon, so vacuum cannot remove rows that died since it began.
-            {{- with printf "floor(max(pgxact_oldest_transaction_seconds{%s})) > 0" $node | query }}
-            Oldest open transaction: {{ first . | value | humanizeDuration }}.{{ end }}
-            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
-            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit: {{ printf "application %q, user %q, database %q" .application .user .database }}.
-            {{- end }}{{ end }}{{ end }}
-          runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
-            /runbooks/PgxactLongTransaction
-
-      - alert: PgxactHorizonPinned
+      - alert: PgxactStandbyBlocked
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="horizon_pinned"}
+              pgxact_finding{kind="standby_blocked"}
             )
-            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="horizon_pinned"}
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="standby_blocked"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
-        keep_firing_for: 10s
+        keep_firing_for: 25s
         annotations:
-          summary: The xmin horizon is pinned ({{ $labels.subject }}) on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          summary: Standby {{ $labels.pg_cluster }}/{{ $labels.pg_node }} is blocked by a subtransaction overflow
           description: >-
             {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
             {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
-            A holder of kind {{ $labels.subject }} keeps vacuum from removing dead rows and freezing old ones.
-            {{- with printf "max(pgxact_horizon_dead_rows{%s})" $node | query }}
-            Dead rows on the node: about {{ first . | value | humanize }}.{{ end }}
+            The standby replays WAL but refuses connections until a transaction on the primary ends. Do not restart it.
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
             {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
             {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit: {{ printf "application %q, user %q, database %q" .application .user .database }}.
+            Culprit on the primary: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
+            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
             {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
             http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
             {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
-            /runbooks/PgxactHorizonPinned
-
-      - alert: PgxactNodeDown
-        expr: |
-          max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-            pgxact_finding{kind="node_down"}
-          )
-          or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="node_down"}
-        keep_firing_for: 10s
-        annotations:
-          summary: Cannot poll {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
-          description: >-
-            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
-            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
-            The node gives no sample, so new incidents on it go unseen.
-            {{- with printf "pgxact_node_state{%s,state!='accepting'}" $node | query | sortByLabel "instance" }}
-            State: {{ first . | label "state" }}.{{ end }}
-            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
-            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-          runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
-            /runbooks/PgxactNodeDown
-
-      - alert: PgxactSignalBlind
-        expr: |
-          max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-            pgxact_finding{kind="signal_blind"}
-          )
-          or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="signal_blind"}
-        keep_firing_for: 10s
-        annotations:
-          summary: Cannot read the {{ $labels.subject }} signal on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
-          description: >-
-            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
-            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
-            The node answers, but alerts that depend on the {{ $labels.subject }} signal cannot start.
-            {{- $signal := printf "{%s,signal=%+q,status=~'denied|failed'}" $node $labels.subject }}
-            {{- with printf "pgxact_signal_status%s" $signal | query | sortByLabel "instance" }}
-            Status: {{ first . | label "status" }}.{{ end }}
-            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
-            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-          runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
-            /runbooks/PgxactSignalBlind
+            /runbooks/PgxactStandbyBlocked
 
       - alert: PgxactExporterAbsent
         expr: |

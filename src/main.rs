@@ -1,34 +1,25 @@
 //! A Prometheus exporter for the PostgreSQL failures in which one transaction harms a whole cluster.
 //! docs/architecture.md is the map.
 
+mod base;
 mod cli;
 mod config;
-mod daemon;
 mod diagnose;
-mod duplex;
 mod engine;
-mod file;
-mod history;
+mod findings;
+mod fleet;
 mod http;
-mod label;
-mod limits;
-mod metric;
-mod pem;
 mod pg;
-mod position;
 mod render;
 mod sample;
 mod sampler;
 mod signals;
-mod snapshot;
-mod task;
+mod system;
 #[cfg(test)]
 mod tests;
-mod text;
-mod time;
 
 fn main() -> std::process::ExitCode {
-    task::abort_on_panic();
+    system::panic::abort_on_panic();
     cli::main()
 }
 

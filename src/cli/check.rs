@@ -9,11 +9,12 @@ use super::args::Question;
 use super::observer::Observer;
 use super::progress::Progress;
 use super::{Error, print_answer};
+use crate::base::text;
 use crate::config::Cluster;
-use crate::render::status::{Health, Node, Status};
 use crate::render::terminal::Terminal;
+use crate::render::wire::{Health, NodeStatus, Overview};
+use crate::sample;
 use crate::signals::walsender::State;
-use crate::{sample, text};
 
 /// How long a motionless sender is watched before it is called stuck. Healthy ones can stand still for 17 s.
 const MOTIONLESS: Duration = Duration::from_secs(30);
@@ -30,7 +31,7 @@ pub async fn run(question: Question, window: Duration) -> Result<u8, Error> {
     observer.stop().await;
     let status = status?;
     print_answer(&status, json, Terminal::check)?;
-    Ok(match status.health {
+    Ok(match status.health() {
         Health::Ok => 0,
         Health::Warning => 1,
         Health::Critical => 2,
@@ -50,7 +51,7 @@ fn adapt(cluster: &mut Cluster, window: Duration) {
     limits.resolve_after = cluster.poll_timeout + window + 2 * MOTIONLESS;
 }
 
-async fn watch(observer: &mut Observer, window: Duration) -> Result<Status, Error> {
+async fn watch(observer: &mut Observer, window: Duration) -> Result<Overview, Error> {
     let mut progress = Progress::new();
     // A slow login must not use up the window.
     while observer.is_starting() {
@@ -69,13 +70,12 @@ async fn watch(observer: &mut Observer, window: Duration) -> Result<Status, Erro
         let motionless = status.nodes.iter().any(|node| {
             first_samples.get(&(&node.cluster, &node.node)).is_some_and(|first| may_have_stuck_sender(node, *first))
         });
-        let mut signals = status.nodes.iter().filter(|node| node.up).flat_map(|node| &node.signals);
+        let signals = || status.nodes.iter().filter(|node| node.up).flat_map(NodeStatus::all_signals);
+        let inconclusive = signals().any(|signal| signal.status == sample::Status::Inconclusive);
         if motionless && began.elapsed() < window + 2 * MOTIONLESS {
             progress
                 .show(format!("A sender has not moved; watching it, {} so far...", text::duration(began.elapsed())));
-        } else if began.elapsed() >= window + INCONCLUSIVE
-            || !signals.any(|signal| signal.status == sample::Status::Inconclusive)
-        {
+        } else if !inconclusive || began.elapsed() >= window + INCONCLUSIVE {
             return Ok(status);
         }
         observer.wait().await;
@@ -84,7 +84,7 @@ async fn watch(observer: &mut Observer, window: Duration) -> Result<Status, Erro
 
 /// One that has stood still for half the time since `first_sample`, which is any while there is no second sample.
 /// Only the samples' times count, so that a slow poll does not pass for movement.
-fn may_have_stuck_sender(node: &Node, first_sample: Timestamp) -> bool {
+fn may_have_stuck_sender(node: &NodeStatus, first_sample: Timestamp) -> bool {
     let watched = node.last_success.map_or(0.0, |last| last.duration_since(first_sample).as_secs_f64());
     node.senders.iter().any(|sender| sender.state == State::Ok && sender.stalled_seconds >= watched / 2.0)
 }

@@ -5,6 +5,8 @@ mod check;
 mod observer;
 mod preflight;
 mod progress;
+mod reload;
+mod serve;
 mod setup_sql;
 
 use std::io::{self, Write};
@@ -13,14 +15,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-use crate::daemon::{self, Sources};
-use crate::http;
+use crate::base::limits::NODES;
 use crate::render::terminal::{Terminal, wants_colour};
-use args::{Cli, Command, LogFormat, LogLevel};
+use args::{Cli, Command};
+use reload::Sources;
 
 enum Error {
     /// In the arguments or the configuration.
@@ -63,7 +62,7 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<u8, Error> {
     let mut generated = Vec::new();
     match cli.command {
-        None => return serve(cli.daemon),
+        None => return serve::run(cli.daemon),
         Some(Command::Check { question, window }) => return block_on(check::run(question, window)),
         Some(Command::Preflight { question, wait }) => return block_on(preflight::run(question, wait)),
         Some(Command::CheckConfig { config_file, web_file }) => generated = check_config(config_file, web_file)?.into(),
@@ -100,7 +99,10 @@ fn block_on(work: impl Future<Output = Result<u8, Error>>) -> Result<u8, Error> 
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    // A name lookup holds a thread for as long as DNS takes. Threads are made on demand, so with room for two lookups
+    // for each node, slow names cannot keep another node from connecting.
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().max_blocking_threads(2 * NODES + 512).enable_all().build();
     let runtime = runtime.map_err(|error| Error::System(format!("cannot start: {error}")))?;
     let outcome = runtime.block_on(work);
     // A name lookup that hangs must not delay the exit.
@@ -112,37 +114,6 @@ impl From<args::Source> for Sources {
     fn from(source: args::Source) -> Sources {
         Sources { config_file: source.config_file, dsns: source.dsn, cluster: source.cluster, ..Sources::default() }
     }
-}
-
-fn serve(arguments: args::Daemon) -> Result<u8, Error> {
-    let mut sources = Sources { shard: arguments.shard, web_file: arguments.web_file, ..arguments.source.into() };
-    let settings = sources.load()?;
-    let address = arguments.listen_address;
-    let listener =
-        http::bind(&address).map_err(|error| Error::System(format!("cannot listen on {address}: {error}")))?;
-    start_logging(arguments.log_level, arguments.log_format);
-    block_on(async {
-        daemon::run(sources, settings, listener)
-            .await
-            .map(|()| 0)
-            .map_err(|error| Error::System(format!("cannot start: {error}")))
-    })
-}
-
-fn start_logging(level: LogLevel, format: LogFormat) {
-    let level = match level {
-        LogLevel::Error => Level::ERROR,
-        LogLevel::Warn => Level::WARN,
-        LogLevel::Info => Level::INFO,
-        LogLevel::Debug => Level::DEBUG,
-    };
-    // Our libraries' messages are not ours to vouch for: some quote what they were given.
-    let own = tracing_subscriber::registry().with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    let _ = match format {
-        LogFormat::Text => tracing::subscriber::set_global_default(own.with(lines)),
-        LogFormat::Json => tracing::subscriber::set_global_default(own.with(lines.json().flatten_event(true))),
-    };
 }
 
 fn check_config(config_file: PathBuf, web_file: Option<PathBuf>) -> Result<String, Error> {

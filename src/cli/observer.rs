@@ -1,16 +1,16 @@
 //! Where `check` and `preflight` get their answers: from a running daemon, or from pollers of their own.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Error;
 use super::args::{Question, Remote};
+use super::reload::Sources;
 use crate::config::Cluster;
-use crate::daemon::{Fleet, Sources, Supervisor};
-use crate::diagnose::preflight::Preflight;
-use crate::file;
-use crate::http::client::{self, Client};
-use crate::render::status::Status;
+use crate::fleet::{Fleet, Supervisor};
+use crate::render::wire::{Overview, Preflight};
+use crate::system::client::{self, Client};
+use crate::system::file;
 
 pub enum Observer {
     Local { fleet: Arc<Fleet>, supervisor: Supervisor },
@@ -45,15 +45,15 @@ impl Observer {
         match self {
             Observer::Local { supervisor, .. } => {
                 tokio::time::sleep(Duration::from_millis(100)).await;
-                supervisor.discover();
+                supervisor.tick();
             }
             Observer::Remote { .. } => tokio::time::sleep(Duration::from_millis(500)).await,
         }
     }
 
-    pub async fn status(&self) -> Result<Status, Error> {
+    pub async fn status(&self) -> Result<Overview, Error> {
         match self {
-            Observer::Local { fleet, .. } => Ok(Status::of(&fleet.all())),
+            Observer::Local { fleet, .. } => Ok(Overview::of(&fleet.all())),
             Observer::Remote { client, cluster } => {
                 let filter = cluster.as_ref().map(|name| format!("?cluster={}", client::encode(name)));
                 Ok(client.get(&format!("/api/v1/status{}", filter.unwrap_or_default())).await?)
@@ -78,7 +78,9 @@ impl Observer {
 
     pub async fn preflight(&self, cluster: &str) -> Result<Preflight, Error> {
         match self {
-            Observer::Local { fleet, .. } => Ok(fleet.preflight(cluster).ok_or(client::Error::NotFound)?),
+            Observer::Local { fleet, .. } => {
+                Ok(Preflight::from(&fleet.cluster(cluster).ok_or(client::Error::NotFound)?.preflight(Instant::now())))
+            }
             Observer::Remote { client, .. } => {
                 Ok(client.get(&format!("/api/v1/clusters/{}/preflight", client::encode(cluster))).await?)
             }
@@ -91,7 +93,7 @@ impl Observer {
         fleet
             .all()
             .iter()
-            .any(|cluster| cluster.nodes.is_empty() || cluster.nodes.iter().any(|node| node.state.is_none()))
+            .any(|cluster| cluster.nodes.is_empty() || cluster.nodes.iter().any(|node| node.polls.total == 0))
     }
 
     pub async fn stop(self) {

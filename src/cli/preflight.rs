@@ -6,13 +6,14 @@ use super::args::Question;
 use super::observer::Observer;
 use super::progress::Progress;
 use super::{Error, print_answer};
-use crate::diagnose::preflight::{Outlook, Preflight};
+use crate::base::text;
+use crate::findings::{self, Outlook};
 use crate::render::terminal::Terminal;
-use crate::text;
+use crate::render::wire::Preflight;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Even without `--wait`, an unknown answer gets a few more polls.
-const SECOND_LOOK: Duration = Duration::from_secs(2);
+const RETRY_UNKNOWN: Duration = Duration::from_secs(2);
 
 pub async fn run(question: Question, wait: Option<Duration>) -> Result<u8, Error> {
     let json = question.json;
@@ -22,7 +23,7 @@ pub async fn run(question: Question, wait: Option<Duration>) -> Result<u8, Error
     observer.stop().await;
     let answer = answer?;
     print_answer(&answer, json, Terminal::preflight)?;
-    Ok(match answer.verdict {
+    Ok(match answer.outlook() {
         Outlook::Clear => 0,
         Outlook::Blocked => 2,
         Outlook::Unknown => 3,
@@ -34,21 +35,21 @@ async fn watch(observer: &mut Observer, wait: Duration) -> Result<Preflight, Err
     loop {
         // A daemon that does not answer may be restarting, so that is waited out too.
         let answer = match async { observer.preflight(&observer.only_cluster().await?).await }.await {
-            Err(Error::System(message)) => Preflight::unknown("", message),
+            Err(Error::System(message)) => Preflight::from(&findings::Preflight::unknown("", message)),
             answer => answer?,
         };
-        let patience = match answer.verdict {
+        let wait_for = match answer.outlook() {
             Outlook::Clear => Duration::ZERO,
             Outlook::Blocked => wait,
-            Outlook::Unknown => wait.max(SECOND_LOOK),
+            Outlook::Unknown => wait.max(RETRY_UNKNOWN),
         };
-        if began.elapsed() >= patience && !observer.is_starting() {
+        if began.elapsed() >= wait_for && !observer.is_starting() {
             return Ok(answer);
         }
         progress.show(format!(
             "So far {}; waiting up to {} more...",
             answer.verdict,
-            text::duration(patience.saturating_sub(began.elapsed()))
+            text::duration(wait_for.saturating_sub(began.elapsed()))
         ));
         observer.wait().await;
     }

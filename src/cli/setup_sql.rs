@@ -1,6 +1,6 @@
 //! `setup-sql`. Installed helpers outlive releases, so `pgxact.snapshot_overflowed()` keeps its name and meaning.
 
-use crate::text::{sql_identifier, sql_literal};
+use crate::base::text::{sql_identifier, sql_literal};
 
 pub fn script(role: &str, helper: bool) -> String {
     let (name, literal) = (sql_identifier(role), sql_literal(role.as_bytes()));

@@ -8,11 +8,12 @@ use config::ValueKind;
 use ipnet::IpNet;
 use wildmatch::WildMatch;
 
+use super::layers::Layers;
 use super::table::{self, Table};
 use super::{Cluster, Discovery, Node};
-use crate::limits::LABELS_PER_CLUSTER;
+use crate::base::label;
+use crate::base::limits::LABELS_PER_CLUSTER;
 use crate::pg::{Conninfo, Target};
-use crate::render::metrics::is_own_label;
 
 /// A `dsn` and a `password_file`, either of which may be absent.
 #[derive(Clone, Default)]
@@ -53,19 +54,10 @@ impl Login {
     }
 }
 
-/// The keys that the top level sets for every cluster, and that a cluster may override.
-pub fn read_shared(table: &mut Table<'_>, cluster: &mut Cluster) -> Result<(), String> {
-    let range = Duration::from_millis(100)..=Duration::from_mins(5);
-    table.set("poll_interval", &mut cluster.poll_interval, table::duration(range.clone()))?;
-    table.set("poll_timeout", &mut cluster.poll_timeout, table::duration(range))?;
-    table.set("query_text", &mut cluster.query_text, table::boolean)?;
-    table.table("thresholds")?.map_or(Ok(()), |thresholds| cluster.thresholds.override_from(thresholds))
-}
-
-pub fn read(table: &mut Table<'_>, shared: &Cluster, defaults: &Login) -> Result<Cluster, String> {
-    let mut cluster = Cluster { name: table.require("name", table::name)?.into(), ..shared.clone() };
-    read_shared(table, &mut cluster)?;
-    table.set("labels", &mut cluster.labels, labels)?;
+pub fn read(table: &mut Table<'_>, layers: &Layers, defaults: &Login) -> Result<Cluster, String> {
+    let name = table.require("name", table::name)?;
+    let mut cluster = Cluster { name: name.into(), ..layers.with(table)?.1 };
+    cluster.labels = table.take("labels", labels)?.unwrap_or_default();
     let patterns = table.take("ignore_senders", table::strings)?.unwrap_or_default();
     cluster.ignore_senders = patterns.iter().map(|pattern| WildMatch::new(pattern)).collect();
     let (nodes, discovery) = (table.tables("node")?, table.table("discovery")?);
@@ -141,7 +133,7 @@ fn labels(kind: ValueKind) -> Result<Vec<(String, String)>, String> {
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         if !well_formed || shown != name {
             Err(format!("{shown} is not a label name; use up to 64 letters, digits and underscores"))
-        } else if name.starts_with("__") || is_own_label(&name) {
+        } else if name.starts_with("__") || label::is_reserved(&name) {
             Err(format!("the label name {name} is reserved"))
         } else {
             Ok((name, table::name(value.kind).map_err(|cause| format!("{shown}: {cause}"))?))

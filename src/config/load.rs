@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use super::Cluster;
 use super::cluster::{self, Login};
+use super::layers::Layers;
 use super::table::{self, Table};
-use crate::limits::{CONFIG_FILES, NODES};
+use crate::base::limits::{CONFIG_FILES, NODES};
 
 pub struct Loaded {
     pub clusters: Result<Vec<Arc<Cluster>>, String>,
@@ -28,7 +29,7 @@ fn read(file: &Path, folders: &mut Vec<PathBuf>) -> Result<Vec<Arc<Cluster>>, St
     })?;
     folders.extend(included.into_iter().flatten().map(|folder| top.folder().join(folder)));
     let mut reader = Reader::default();
-    cluster::read_shared(&mut top, &mut reader.shared)?;
+    reader.layers = reader.layers.with(&mut top)?.0;
     if let Some(mut defaults) = top.table("defaults")? {
         reader.defaults = Login::read(&mut defaults)?;
         defaults.finish()?;
@@ -69,7 +70,7 @@ pub fn toml_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 #[derive(Default)]
 struct Reader {
-    shared: Cluster,
+    layers: Layers,
     defaults: Login,
     clusters: Vec<Arc<Cluster>>,
     files: HashMap<Arc<str>, PathBuf>,
@@ -81,7 +82,7 @@ impl Reader {
         let tables = file.tables("cluster")?;
         file.finish()?;
         for mut table in tables {
-            let cluster = cluster::read(&mut table, &self.shared, &self.defaults)?;
+            let cluster = cluster::read(&mut table, &self.layers, &self.defaults)?;
             if let Some(other) = self.files.insert(cluster.name.clone(), table.file.to_owned()) {
                 let cause = format!("duplicate name: {} already has a cluster \"{}\"", other.display(), cluster.name);
                 return Err(table.error("name", cause));

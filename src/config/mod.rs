@@ -1,6 +1,9 @@
 //! What to watch, checked in full before anything runs.
 
+mod catalog;
 mod cluster;
+mod declare;
+mod layers;
 mod load;
 mod shard;
 mod source;
@@ -15,11 +18,13 @@ use std::time::Duration;
 use ipnet::IpNet;
 use wildmatch::WildMatch;
 
+pub use catalog::{EXPORTER_RUNBOOKS, Kind, Thresholds};
+#[cfg(test)]
+pub use declare::Alert;
 pub use load::{load, toml_files};
 pub use shard::Shard;
 pub use source::from_dsns;
 pub use table::{checked_name, parse_duration, shown_key};
-pub use thresholds::Thresholds;
 
 use crate::pg::Target;
 
@@ -52,34 +57,18 @@ pub struct Discovery {
     pub expire_after: Duration,
 }
 
-impl Default for Cluster {
-    fn default() -> Cluster {
-        Cluster {
-            name: "".into(),
-            labels: Vec::new(),
-            poll_interval: Duration::from_secs(1),
-            poll_timeout: Duration::from_secs(3),
-            query_text: false,
-            thresholds: Thresholds::default(),
-            ignore_senders: Vec::new(),
-            nodes: Vec::new(),
-            discovery: None,
-        }
-    }
-}
-
 impl Cluster {
     pub fn ignores(&self, sender: &str) -> bool {
         self.ignore_senders.iter().any(|pattern| pattern.matches(sender))
     }
 
-    /// The longest that a working poller leaves between the ends of two polls.
-    pub fn poll_period(&self) -> Duration {
-        self.poll_interval + self.poll_timeout
+    /// The longest that a working poller leaves between the ends of two polls. A login and a query each have a timeout.
+    pub fn longest_poll_period(&self) -> Duration {
+        self.poll_interval + 2 * self.poll_timeout
     }
 
     /// Clear polls that end even a long streak.
-    pub fn patience(&self) -> u32 {
+    pub fn polls_to_resolve(&self) -> u32 {
         self.thresholds.resolve_after.div_duration_f64(self.poll_interval) as u32
     }
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::{Cluster, Node};
-use crate::file;
 use crate::pg::{Conninfo, Host, Target};
+use crate::system::file;
 
 pub fn from_dsns(
     flags: &[String],

@@ -4,10 +4,11 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
-use config::{Map, Source, Value, ValueKind};
+use config::{ConfigError, Map, Source, Value, ValueKind};
 
-use crate::limits::{CONFIG_NESTING, NAME_BYTES};
-use crate::{file, text};
+use crate::base::limits::{CONFIG_NESTING, NAME_BYTES};
+use crate::base::text;
+use crate::system::file;
 
 /// Each key is taken once, and `finish` refuses those that nobody took. No message repeats a value.
 pub struct Table<'a> {
@@ -25,11 +26,20 @@ impl<'a> Table<'a> {
         let shown = file.display();
         let source = file::read_text(file).map_err(|error| format!("{shown}: cannot read it: {error}"))?;
         let entries = config::File::from_str(&source, config::FileFormat::Toml).collect();
-        let entries = entries.map_err(|_| format!("{shown}: {}", syntax_error(&source)))?;
+        let entries = entries.map_err(|error| format!("{shown}: {}", syntax_error(&error, &source)))?;
         if entries.values().any(|value| is_deeper(value, CONFIG_NESTING)) {
             return Err(format!("{shown}: it nests deeper than {CONFIG_NESTING} levels"));
         }
-        Ok(Table { file, place: String::new(), entries, known: Vec::new(), missing: None })
+        Ok(Table { entries, ..Table::empty(file) })
+    }
+
+    pub fn empty(file: &'a Path) -> Table<'a> {
+        Table { file, place: String::new(), entries: Map::new(), known: Vec::new(), missing: None }
+    }
+
+    /// Other entries, whose errors name this table's file and place.
+    pub fn with_entries(&self, entries: Map<String, Value>) -> Table<'a> {
+        self.child(self.place.clone(), entries)
     }
 
     pub fn folder(&self) -> &'a Path {
@@ -54,19 +64,6 @@ impl<'a> Table<'a> {
         value.map(|value| read(value.kind).map_err(|cause| self.error(key, cause))).transpose()
     }
 
-    /// Overwrites `field` if the key is there.
-    pub fn set<T>(
-        &mut self,
-        key: &'static str,
-        field: &mut T,
-        read: impl FnOnce(ValueKind) -> Result<T, String>,
-    ) -> Result<(), String> {
-        if let Some(value) = self.take(key, read)? {
-            *field = value;
-        }
-        Ok(())
-    }
-
     /// The default stands in until `finish` reports the key as missing.
     pub fn require<T: Default>(
         &mut self,
@@ -79,7 +76,7 @@ impl<'a> Table<'a> {
     }
 
     fn child(&self, place: String, entries: Map<String, Value>) -> Table<'a> {
-        Table { file: self.file, place, entries, known: Vec::new(), missing: None }
+        Table { place, entries, ..Table::empty(self.file) }
     }
 
     pub fn table(&mut self, key: &'static str) -> Result<Option<Table<'a>>, String> {
@@ -113,8 +110,10 @@ pub fn shown_key(key: &str) -> &str {
 }
 
 /// Where and why, without the line itself.
-fn syntax_error(source: &str) -> String {
-    let Err(error) = source.parse::<toml::Table>() else { return "it is not valid TOML".into() };
+fn syntax_error(error: &ConfigError, source: &str) -> String {
+    let cause =
+        if let ConfigError::FileParse { cause, .. } = error { cause.downcast_ref::<toml::de::Error>() } else { None };
+    let Some(error) = cause else { return "it is not valid TOML".into() };
     let before = error.span().and_then(|span| source.get(..span.start)).unwrap_or_default();
     let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
     let line = before.matches('\n').count() + 1;

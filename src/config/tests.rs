@@ -15,10 +15,13 @@ fn parse(text: &str) -> Result<Vec<Arc<Cluster>>, String> {
 
 #[test]
 fn the_example_shows_the_defaults() {
-    let example = load(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/config.example.toml").as_ref()).clusters.unwrap();
-    let (billing, default) = (&example[1], Cluster::default());
-    assert_eq!(billing.thresholds, default.thresholds);
-    assert_eq!((billing.poll_interval, billing.poll_timeout), (default.poll_interval, default.poll_timeout));
+    let table = |text: &str| text.parse::<toml::Table>().unwrap();
+    let example = table(include_str!("../../deploy/config.example.toml"));
+    assert_eq!(example["thresholds"].as_table(), Some(&table(Thresholds::DEFAULTS)));
+    for (key, default) in table(layers::TOP_LEVEL_DEFAULTS) {
+        assert_eq!(example.get(&key), Some(&default), "{key}");
+    }
+    assert_eq!(parse(NODE).unwrap()[0].thresholds, Cluster::default().thresholds);
 }
 
 #[test]
@@ -58,6 +61,19 @@ fn each_mistake_names_the_file_the_key_and_the_cause() {
             "thresholds.contention_waiter_share: expected a number from 0 to 1",
         ),
         ("[thresholds]\nslot_retained_bytes = 'lots'\n", "", "thresholds.slot_retained_bytes: expected a size"),
+        ("thresholds = 5\n", "", "thresholds: expected a table"),
+        ("[thresholds]\n'a.b[' = 1\n", "", "thresholds.(a key with unusual characters): unknown key"),
+        ("[thresholds.blind_after]\n", "", "thresholds.blind_after: expected a duration"),
+        (
+            "",
+            "[cluster.thresholds]\nblind_afer = '1s'\n",
+            "cluster[1].thresholds.blind_afer: unknown key; did you mean blind_after?",
+        ),
+        (
+            "[thresholds]\nblind_after = 1\n",
+            "[cluster.thresholds]\nblind_after = '1s'\n",
+            "thresholds.blind_after: expected",
+        ),
         ("include = 'missing'\n", "", "include: cannot list missing"),
         ("[[cluster]]\nnmae = 'x'\n", "", "cluster[1].nmae: unknown key; did you mean name?"),
         ("[[cluster]]\nname = 'x'\n", "", "cluster[1].node: the cluster has no node"),

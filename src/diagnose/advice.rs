@@ -1,7 +1,7 @@
 //! Steps for the operator. The exporter never runs them.
 
-use super::Culprit;
-use crate::text;
+use crate::base::text;
+use crate::findings::Culprit;
 
 /// Culprits that get a statement of their own.
 const STATEMENTS: usize = 3;

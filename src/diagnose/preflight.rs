@@ -1,67 +1,16 @@
 //! Would a standby that is added or restarted now open for reads?
 
-use serde::{Deserialize, Serialize};
-
 use super::advice::Advice;
-use super::{Culprit, overflow, primaries};
-use crate::engine::{Engine, Node};
-use crate::label::label_enum;
-use crate::limits::CULPRITS_PER_FINDING;
-use crate::sample::Sample;
-use crate::signals::Signal;
-use crate::time::Now;
+use super::rules::overflow;
+use crate::base::limits::CULPRITS_PER_FINDING;
+use crate::findings::{Outlook, Preflight};
+use crate::signals::{Observed, Signal};
 
-label_enum! {
-    /// From best to worst.
-    pub enum Outlook {
-        Clear,
-        Unknown,
-        Blocked,
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Preflight {
-    pub cluster: String,
-    pub verdict: Outlook,
-    pub summary: String,
-    pub advice: String,
-    pub culprits: Vec<Culprit>,
-}
-
-impl Preflight {
-    pub fn unknown(cluster: &str, summary: String) -> Preflight {
-        Preflight {
-            cluster: cluster.into(),
-            verdict: Outlook::Unknown,
-            summary,
-            advice: String::new(),
-            culprits: Vec::new(),
-        }
-    }
-}
-
-pub fn preflight(engine: &Engine, now: Now) -> Preflight {
-    let cluster = &engine.config.name;
-    let fresh = primaries(&engine.nodes).filter(|(node, _)| node.snapshot.polls.overdue(now.instant).is_zero());
-    fresh.map(|(node, sample)| of_primary(cluster, node, sample)).max_by_key(|answer| answer.verdict).unwrap_or_else(
-        || {
-            let problems = engine
-                .nodes
-                .iter()
-                .filter_map(|node| Some(format!("{}: {}", node.config.name, node.snapshot.problem.as_ref()?)));
-            Preflight {
-                advice: problems.collect::<Vec<_>>().join("\n"),
-                ..Preflight::unknown(cluster, "No primary gives samples, and only a primary can tell.".into())
-            }
-        },
-    )
-}
-
-fn of_primary(cluster: &str, node: &Node, sample: &Sample) -> Preflight {
-    let name = &node.config.name;
+/// Only a primary can tell.
+pub fn preflight(cluster: &str, node: &Observed) -> Option<Preflight> {
+    let (name, sample) = (node.name(), node.sample.as_deref().filter(|sample| sample.is_primary())?);
     let answer = |verdict, summary| Preflight { verdict, ..Preflight::unknown(cluster, summary) };
-    match sample.overflowed() {
+    Some(match sample.overflowed() {
         Some(false) if sample.facts.setting("wal_level") == Some("minimal") => {
             answer(Outlook::Blocked, format!("{name} has wal_level = minimal, which supports no standby."))
         }
@@ -76,8 +25,8 @@ fn of_primary(cluster: &str, node: &Node, sample: &Sample) -> Preflight {
             Preflight { advice, culprits, ..answer(Outlook::Blocked, summary) }
         }
         None => {
-            let reason = node.snapshot.status(Signal::Subxact).1.unwrap_or_default();
+            let reason = node.views.gap(Signal::Subxact).map_or("", |gap| &gap.reason);
             answer(Outlook::Unknown, format!("Cannot tell whether {name} has an overflow: {reason}."))
         }
-    }
+    })
 }

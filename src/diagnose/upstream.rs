@@ -3,139 +3,122 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::primaries;
-use crate::engine::Node;
+use super::Nodes;
+use crate::base::time::Now;
 use crate::pg::{Failure, NodeState, Pid};
-use crate::position::Xid;
-use crate::sample::activity::Process;
 use crate::sample::replication::Phase;
 use crate::sample::{Poll, Sample};
-use crate::signals::walsender::{Kind, Stream, streams};
-use crate::time::Now;
+use crate::signals::walsender::{Replication, Stream, streams};
+use crate::signals::{Observed, Peers};
 
 /// A standby further behind than this may merely be inconsistent. A healthy one's replay can stand still for 17 s.
 const CAUGHT_UP_TIME: Duration = Duration::from_secs(30);
 const CAUGHT_UP_BYTES: u64 = 64 << 20;
 
-/// What the other nodes add to one node's poll.
-#[derive(Default)]
-pub struct PeersView {
-    /// Its refusal is ambiguous, but it is waiting for a snapshot.
-    pub infers_pending: bool,
-    pub primary_next: Option<Xid>,
-    /// Its walsenders whose standbys are in their apply delay.
-    pub delayed_senders: Vec<Pid>,
-}
+/// A node whose last poll gave a sample.
+type Sampled<'a> = (&'a Observed, &'a Sample);
 
-pub fn peers_view(nodes: &[Node], index: usize, poll: &Poll, now: Now) -> PeersView {
+pub fn peers(nodes: &Nodes, node: &Observed, poll: &Poll, now: Now) -> Peers {
     match poll {
-        Ok(sample) => {
-            PeersView { delayed_senders: delayed_senders(nodes, &nodes[index], sample), ..PeersView::default() }
-        }
-        Err(failure) => {
-            let primary = primary_of(&nodes[index], nodes);
-            PeersView {
-                infers_pending: is_pending(nodes, &nodes[index], failure, primary, now),
-                primary_next: primary.and_then(|(node, _)| node.snapshot.next_xid),
+        Ok(sample) => Peers { delayed_senders: delayed_senders(nodes, (node, sample)), ..Peers::default() },
+        Err(failure) if failure.state.is_recovering() => {
+            let primary = primary_of(node, nodes);
+            Peers {
+                infers_pending: is_pending(nodes, node, failure, primary.map(|(_, sample)| sample), now),
+                primary_next: primary.and_then(|(primary, _)| primary.views.horizon.next_xid),
                 delayed_senders: Vec::new(),
             }
         }
+        Err(_) => Peers::default(),
     }
 }
 
 /// The cluster's primary. Of several, as with a logical subscriber or a split brain, the one that feeds this standby.
-pub fn primary_of<'a>(standby: &Node, nodes: &'a [Node]) -> Option<(&'a Node, &'a Sample)> {
-    let mut candidates: Vec<_> = primaries(nodes).filter(|(node, _)| node.config.name != standby.config.name).collect();
+pub fn primary_of<'a>(standby: &Observed, nodes: &'a Nodes) -> Option<Sampled<'a>> {
+    let mut candidates: Vec<_> = nodes.primaries().filter(|(node, _)| node.name() != standby.name()).collect();
     if candidates.len() > 1 {
-        candidates.retain(|(node, sample)| !senders_of(standby, standby.address, node, sample, nodes).is_empty());
+        candidates.retain(|primary| !senders_of(standby, standby.address, *primary, nodes).is_empty());
     }
-    candidates.pop().filter(|_| candidates.is_empty())
+    if let [only] = candidates[..] { Some(only) } else { None }
 }
 
 /// Before 18, a standby that waits for a snapshot says the same as one that is not yet consistent.
-fn is_pending(nodes: &[Node], standby: &Node, failure: &Failure, primary: Option<(&Node, &Sample)>, now: Now) -> bool {
+fn is_pending(nodes: &Nodes, standby: &Observed, failure: &Failure, primary: Option<&Sample>, now: Now) -> bool {
     if !matches!(failure.state, NodeState::NotConsistent | NodeState::Starting) {
         return false;
     }
-    let before = standby.standby.pending.filter(|pending| pending.inferred);
-    let Some((_, sample)) = primary else { return before.is_some() };
-    let ambiguous = match sample.facts.major() {
+    let inferred_before = standby.views.standby.pending.filter(|pending| pending.inferred);
+    let Some(primary) = primary else { return inferred_before.is_some() };
+    let refusal_is_ambiguous = match primary.facts.major() {
         ..=13 => true,
         14..=17 => failure.state == NodeState::NotConsistent,
         _ => false,
     };
-    let overflow = sample.overflow.as_ref().is_ok_and(|overflow| overflow.verdict.overflowed() != Some(false));
-    let still_awaited = before.is_some_and(|pending| {
-        sample
-            .writers()
-            .is_ok_and(|writers| writers.first().is_some_and(|oldest| Some(oldest.xid) < pending.primary_next))
-    });
-    let feeds_it = |upstream: &Node| {
-        upstream.sample.as_deref().is_some_and(|sample| {
-            let candidates = senders_of(standby, failure.address, upstream, sample, nodes);
-            // Open standbys at the same address account for some of the candidates.
-            let open = nodes.iter().filter(|other| other.sample.as_ref().is_some_and(|sample| !sample.is_primary()));
-            let others = open
-                .filter(|other| other.config.name != standby.config.name && other.config.name != upstream.config.name);
-            let rivals = others.filter(|other| {
-                let theirs = senders_of(other, other.address, upstream, sample, nodes);
-                theirs.iter().any(|stream| candidates.iter().any(|ours| pid(ours) == pid(stream)))
-            });
-            candidates.iter().filter(|stream| is_caught_up(stream, upstream, sample, now)).count() > rivals.count()
-        })
-    };
-    ambiguous
-        && (overflow || still_awaited)
-        && nodes.iter().filter(|node| node.config.name != standby.config.name).any(feeds_it)
+    let may_have_overflow = primary.overflow.is_ok() && primary.overflowed() != Some(false);
+    let oldest_writer = primary.writers().ok().and_then(|writers| Some(writers.first()?.xid));
+    let awaits_an_old_writer =
+        inferred_before.is_some_and(|pending| oldest_writer.is_some() && oldest_writer < pending.primary_next);
+    let mut upstreams = nodes.sampled().filter(|(node, _)| node.name() != standby.name());
+    refusal_is_ambiguous
+        && (may_have_overflow || awaits_an_old_writer)
+        && upstreams.any(|upstream| streams_without_lag(standby, failure.address, upstream, nodes, now))
 }
 
-fn is_caught_up(stream: &Stream<'_>, upstream: &Node, sample: &Sample, now: Now) -> bool {
+/// Open standbys at the same address account for some of its possible senders. One must be left over.
+fn streams_without_lag(
+    standby: &Observed,
+    address: Option<IpAddr>,
+    upstream: Sampled<'_>,
+    nodes: &Nodes,
+    now: Now,
+) -> bool {
+    let candidates = senders_of(standby, address, upstream, nodes);
+    let caught_up = candidates.iter().filter(|stream| is_caught_up(stream, upstream, now)).count();
+    let is_other_open_standby = |(other, sample): &Sampled<'_>| {
+        !sample.is_primary() && other.name() != standby.name() && other.name() != upstream.0.name()
+    };
+    let shares_a_candidate = |(other, _): &Sampled<'_>| {
+        let theirs = senders_of(other, other.address, upstream, nodes);
+        theirs.iter().any(|stream| candidates.iter().any(|ours| ours.pid() == stream.pid()))
+    };
+    caught_up > 0 && caught_up > nodes.sampled().filter(is_other_open_standby).filter(shares_a_candidate).count()
+}
+
+fn is_caught_up(stream: &Stream<'_>, (upstream, sample): Sampled<'_>, now: Now) -> bool {
     let replay = stream.sender.filter(|sender| sender.phase == Phase::Streaming).and_then(|sender| sender.replay);
-    replay.zip(sample.wal.as_ref().ok()).is_some_and(|(replay, wal)| {
-        wal.physical.since(replay) <= CAUGHT_UP_BYTES
-            && upstream.history.passed_lsn(replay).is_none_or(|passed| now.since(passed) < CAUGHT_UP_TIME)
-    })
+    let (Some(replay), Ok(wal)) = (replay, &sample.wal) else { return false };
+    let behind_for = upstream.history.passed_lsn(replay).map(|passed| now.since(passed)).unwrap_or_default();
+    wal.physical.since(replay) <= CAUGHT_UP_BYTES && behind_for < CAUGHT_UP_TIME
 }
 
 /// From upstream, an apply delay looks like paused replay. Only the standby's startup process tells them apart.
-fn delayed_senders(nodes: &[Node], upstream: &Node, sample: &Sample) -> Vec<Pid> {
+fn delayed_senders(nodes: &Nodes, upstream: Sampled<'_>) -> Vec<Pid> {
     let mut delayed = Vec::new();
-    for (standby, theirs) in nodes.iter().filter_map(|node| Some((node, node.sample.as_deref()?))) {
-        let mut backends = theirs.backends.iter().flatten();
-        let waits =
-            backends.any(|backend| backend.process == Process::Startup && backend.wait_event == "RecoveryApplyDelay");
-        if waits && standby.config.name != upstream.config.name {
-            let candidates = senders_of(standby, standby.address, upstream, sample, nodes);
-            let replayed = theirs.wal.as_ref().ok().map(|wal| wal.logical);
-            let senders = candidates.iter().filter_map(|stream| stream.sender);
-            delayed.extend(
-                senders.filter(|sender| candidates.len() == 1 || sender.replay == replayed).map(|sender| sender.pid),
-            );
-        }
+    for (standby, sample) in nodes.in_apply_delay().filter(|(standby, _)| standby.name() != upstream.0.name()) {
+        let candidates = senders_of(standby, standby.address, upstream, nodes);
+        let replayed = sample.wal.as_ref().ok().map(|wal| wal.logical);
+        let senders = candidates.iter().filter_map(|stream| stream.sender);
+        let its_own = senders.filter(|sender| candidates.len() == 1 || sender.replay == replayed);
+        delayed.extend(its_own.map(|sender| sender.pid));
     }
     delayed
-}
-
-fn pid(stream: &Stream<'_>) -> Option<Pid> {
-    stream.sender.map(|sender| sender.pid)
 }
 
 /// Physical senders whose consumers replay. Backup tools and pg_receivewal report no replay position.
 pub fn standby_streams(sample: &Sample) -> Vec<Stream<'_>> {
     let mut streams = streams(sample).unwrap_or_default();
     streams.retain(|stream| {
-        stream.kind() == Kind::Physical && stream.sender.is_some_and(|sender| sender.replay.is_some())
+        stream.kind() == Replication::Physical && stream.sender.is_some_and(|sender| sender.replay.is_some())
     });
     streams
 }
 
 /// The senders of `upstream` that could be this standby's: by name, or else by address.
 fn senders_of<'a>(
-    standby: &Node,
+    standby: &Observed,
     address: Option<IpAddr>,
-    upstream: &Node,
-    sample: &'a Sample,
-    nodes: &[Node],
+    (upstream, sample): (&Observed, &'a Sample),
+    nodes: &Nodes,
 ) -> Vec<Stream<'a>> {
     let (named, mut others): (Vec<_>, Vec<_>) =
         standby_streams(sample).into_iter().partition(|stream| is_named_for(stream, standby));
@@ -143,25 +126,24 @@ fn senders_of<'a>(
         return named;
     }
     let is_local = |address: Option<IpAddr>| address.is_none_or(|ip| ip.is_loopback());
-    let beside_upstream = address == upstream.address || is_local(address) && is_local(upstream.address);
+    let on_upstreams_host = address == upstream.address || is_local(address) && is_local(upstream.address);
     others.retain(|stream| {
         let client = stream.backend.and_then(|backend| backend.client);
-        let here = if is_local(client) { beside_upstream } else { client == address };
-        here && !nodes.iter().any(|node| is_named_for(stream, node))
+        let comes_from_its_host = if is_local(client) { on_upstreams_host } else { client == address };
+        comes_from_its_host && !nodes.iter().any(|other| is_named_for(stream, other))
     });
     others
 }
 
-pub fn is_named_for(stream: &Stream<'_>, node: &Node) -> bool {
+pub fn is_named_for(stream: &Stream<'_>, node: &Observed) -> bool {
     let slot = stream.slot.map(|slot| slot.name.as_str());
-    let is = |name: &str| stream.application() == name || slot == Some(name);
-    match &node.config.replication_name {
-        Some(name) => is(name),
-        // A slot's name allows only lower case, digits and underscores, so tools derive it from the node's.
-        None => {
-            is(&node.config.name)
-                || is(&node.config.name.to_lowercase().replace(['-', '.'], "_"))
-                || node.primary_since.is_none() && slot.is_some() && slot == node.upstream_slot.as_deref()
-        }
+    let is_called = |name: &str| stream.application() == name || slot == Some(name);
+    if let Some(name) = &node.config.replication_name {
+        return is_called(name);
     }
+    // A slot's name allows only lower case, digits and underscores, so tools derive it from the node's.
+    let as_slot_name = node.name().to_lowercase().replace(['-', '.'], "_");
+    let configured_slot = node.last_seen.as_ref().and_then(|seen| seen.upstream_slot.as_deref());
+    let uses_this_slot = !node.was_primary() && slot.is_some() && slot == configured_slot;
+    is_called(node.name()) || is_called(&as_slot_name) || uses_this_slot
 }

@@ -2,11 +2,11 @@
 
 use strum::VariantArray;
 
-use crate::diagnose::{Culprit, Episode};
+use super::NodeSnapshot;
+use crate::findings::Change;
 use crate::pg::NodeState;
 use crate::sample::{Role, Status};
 use crate::signals::Signal;
-use crate::snapshot::NodeSnapshot;
 
 #[derive(Debug)]
 pub enum Event {
@@ -24,22 +24,20 @@ pub enum Event {
         status: Status,
         reason: Option<String>,
     },
-    Started(Episode),
-    Changed(Episode),
-    Ended(Episode),
-    /// Belongs in the history, but there have been too many like it for the log.
-    EndedQuietly(Episode),
-    Unlogged {
-        overflows: u64,
-        culprits: Vec<Culprit>,
-    },
+    Episode(Box<Change>),
+}
+
+impl From<Change> for Event {
+    fn from(change: Change) -> Event {
+        Event::Episode(Box::new(change))
+    }
 }
 
 pub fn changes(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<Event> {
     let mut events = Vec::new();
     let Some(server) = &after.server else {
-        if let (Some(state), Some(problem)) = (after.state, &after.problem)
-            && (before.state, &before.problem) != (after.state, &after.problem)
+        if let (Some(state), Some(problem)) = (after.views.standby.state, &after.problem)
+            && (before.views.standby.state, &before.problem) != (after.views.standby.state, &after.problem)
         {
             events.push(Event::NoSample { state, problem: problem.clone() });
         }
@@ -51,9 +49,9 @@ pub fn changes(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<Event> {
     // Inconclusive comes and goes with the load, and needs no action.
     let lasting = |status| if status == Status::Inconclusive { Status::Ok } else { status };
     for &signal in Signal::VARIANTS {
-        let old = if before.server.is_some() { before.status(signal).0 } else { Status::Ok };
-        let (status, reason) = after.status(signal);
-        let (status, reason) = (lasting(status), reason.filter(|_| lasting(status) != Status::Ok));
+        let old = if before.server.is_some() { before.views.status(signal) } else { Status::Ok };
+        let status = lasting(after.views.status(signal));
+        let reason = after.views.gap(signal).filter(|_| status != Status::Ok).map(|gap| &*gap.reason);
         if lasting(old) == status {
             continue;
         }

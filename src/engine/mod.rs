@@ -1,24 +1,32 @@
 //! One cluster's state. It does no I/O and reads no clock, so tests replay polls through it.
 
 mod event;
-mod node;
+mod snapshot;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use event::Event;
-pub use node::Node;
+pub use snapshot::{ClusterSnapshot, NodeSnapshot, Reloads};
 
-use crate::config;
-use crate::diagnose::{self, Scene, upstream};
+use crate::base::time::Now;
+use crate::config::{Cluster, Node};
+use crate::diagnose::{self, Nodes, Scene, upstream};
+use crate::findings::{Change, Culprit, Ledger};
 use crate::sample::Poll;
 use crate::sample::evidence::Wants;
-use crate::snapshot::ClusterSnapshot;
-use crate::time::Now;
+use crate::signals::Observed;
+use snapshot::Polls;
 
 pub struct Engine {
-    pub config: Arc<config::Cluster>,
-    pub nodes: Vec<Node>,
+    pub config: Arc<Cluster>,
+    pub nodes: Nodes,
+    /// In the order of `nodes`, as are `snapshots` and `wants`.
+    ledgers: Vec<Ledger>,
+    snapshots: Vec<Arc<NodeSnapshot>>,
+    /// What any node's findings have asked of each node since its last poll.
+    wants: Vec<Wants>,
 }
 
 /// How a poll kept to its schedule.
@@ -28,60 +36,92 @@ pub struct Timing {
     pub late: bool,
 }
 
-#[derive(Default)]
+/// What follows from one poll.
 pub struct Step {
+    pub snapshot: Arc<NodeSnapshot>,
     pub events: Vec<Event>,
+    /// For the node's next poll.
     pub wants: Wants,
 }
 
 impl Engine {
-    pub fn new(config: Arc<config::Cluster>) -> Engine {
-        Engine { config, nodes: Vec::new() }
+    pub fn new(config: Arc<Cluster>) -> Engine {
+        Engine { config, nodes: Nodes::default(), ledgers: Vec::new(), snapshots: Vec::new(), wants: Vec::new() }
+    }
+
+    /// The poll that is under way may still follow the old pace, and the one after it the new.
+    pub fn configure(&mut self, config: Arc<Cluster>) {
+        let more_time = config.longest_poll_period().saturating_sub(self.config.longest_poll_period());
+        for snapshot in self.snapshots.iter_mut().filter(|_| !more_time.is_zero()) {
+            Arc::make_mut(snapshot).polls.due += more_time;
+        }
+        self.config = config;
     }
 
     /// Watches exactly these nodes. One that is still the same server keeps its timers and counters.
     /// Returns the ends of the others' episodes, each with its node's name.
-    pub fn set_nodes(&mut self, wanted: &[config::Node], now: Now) -> Vec<(Arc<str>, Event)> {
-        let mut old = std::mem::take(&mut self.nodes);
+    pub fn set_nodes(&mut self, wanted: &[Node], now: Now) -> Vec<(Arc<str>, Event)> {
+        let records = std::mem::take(&mut self.ledgers).into_iter().zip(std::mem::take(&mut self.snapshots));
+        let old = std::mem::take(&mut self.nodes).into_vec().into_iter().zip(records);
+        let wanted_by_name: HashMap<_, _> = wanted.iter().map(|config| (&config.name, config)).collect();
+        let (kept, retired): (Vec<_>, Vec<_>) = old.partition(|(node, _)| {
+            wanted_by_name.get(&node.config.name).is_some_and(|config| config.is_same_server(&node.config))
+        });
+        let mut kept: HashMap<_, _> = kept.into_iter().map(|entry| (entry.0.config.name.clone(), entry)).collect();
         for config in wanted {
-            let kept = old.iter().position(|node| node.config.is_same_server(config));
-            let mut node = kept.map_or_else(|| Node::new(config, &self.config, now), |index| old.swap_remove(index));
+            let (mut node, (ledger, snapshot)) = kept.remove(&config.name).unwrap_or_else(|| {
+                let (node, ledger) = (Observed::new(config, &self.config, now), Ledger::default());
+                let snapshot = NodeSnapshot::of(&self.config, &node, &ledger, Polls::none(&self.config, now));
+                (node, (ledger, Arc::new(snapshot)))
+            });
             node.config = config.clone();
             self.nodes.push(node);
+            self.ledgers.push(ledger);
+            self.snapshots.push(snapshot);
         }
-        let ends = |node: Node| {
-            let name = node.config.name.clone();
-            node.retire(now).into_iter().map(move |event| (name.clone(), event))
-        };
-        old.into_iter().flat_map(ends).collect()
+        self.wants = vec![Wants::default(); wanted.len()];
+        let open = retired.iter().flat_map(|(node, (ledger, _))| ledger.episodes().map(move |episode| (node, episode)));
+        open.map(|(node, episode)| (node.config.name.clone(), Change::Ended(episode.clone().abandoned(now)).into()))
+            .collect()
     }
 
-    pub fn step(&mut self, name: &str, poll: Poll, timing: Timing, now: Now) -> Step {
-        let Some(index) = self.nodes.iter().position(|node| *node.config.name == *name) else {
-            return Step::default();
-        };
-        let peers = upstream::peers_view(&self.nodes, index, &poll, now);
-        let mut events = self.nodes[index].observe(poll, &peers, timing, &self.config, now);
+    /// `None` for a node that is no longer watched.
+    pub fn step(&mut self, name: &str, poll: Poll, timing: Timing, now: Now) -> Option<Step> {
+        let index = self.nodes.index_of(name)?;
+        let polls = self.snapshots[index].polls.after(&poll, timing, &self.config, now);
+        let peers = upstream::peers(&self.nodes, &self.nodes[index], &poll, now);
+        self.nodes.observe(index, poll, &peers, &self.config, now);
+        let diagnosis = diagnose::diagnose(Scene::new(&self.config, &self.nodes, &self.ledgers, index, now));
 
-        let scene = Scene { cluster: &self.config, nodes: &self.nodes, node: &self.nodes[index], now };
-        let diagnosis = diagnose::diagnose(&scene);
-        let looks = self.nodes[index].conclude(diagnosis, &self.config, now, &mut events);
+        let (ledger, place) = (&mut self.ledgers[index], (&*self.config.name, name));
+        let mut changes = ledger.update_overflow(diagnosis.overflow, place, now);
+        for (kind, judgement) in diagnosis.judgements {
+            changes.extend(ledger.update(kind, judgement, place, self.config.thresholds.resolve_after, now));
+        }
+        let snapshot = Arc::new(NodeSnapshot::of(&self.config, &self.nodes[index], ledger, polls));
+        let mut events = event::changes(&self.snapshots[index], &snapshot);
+        events.extend(changes.into_iter().map(Event::from));
+        self.snapshots[index] = snapshot.clone();
 
-        let snapshots = self.nodes.iter().map(|node| &node.snapshot);
-        let culprits = snapshots.flat_map(|node| {
-            let episodes = node.open_episodes.iter().flat_map(|episode| &episode.culprits);
-            node.findings.iter().flat_map(|finding| &finding.culprits).chain(episodes)
-        });
-        let nameless =
-            culprits.filter(|culprit| culprit.node == name && culprit.vxid.is_none() && culprit.slot.is_none());
-        let vxids = nameless.filter(|culprit| self.nodes[index].still_runs(culprit)).filter_map(|culprit| culprit.pid);
-        Step { events, wants: Wants { vxids: vxids.collect(), looks } }
+        let of_episodes = snapshot.open_episodes.iter().flat_map(|episode| &episode.culprits);
+        for culprit in snapshot.findings.iter().flat_map(|finding| &finding.culprits).chain(of_episodes) {
+            self.want_vxid(culprit);
+        }
+        let wants = Wants { inspections: diagnosis.inspections, ..std::mem::take(&mut self.wants[index]) };
+        Some(Step { snapshot, events, wants })
     }
 
-    pub fn snapshot(&self) -> ClusterSnapshot {
-        ClusterSnapshot {
-            config: self.config.clone(),
-            nodes: self.nodes.iter().map(|node| node.snapshot.clone()).collect(),
+    fn want_vxid(&mut self, culprit: &Culprit) {
+        let (Some(index), Some(pid)) = (self.nodes.index_of(&culprit.node), culprit.pid) else { return };
+        let backend = self.nodes[index].sample.as_ref().and_then(|sample| sample.backend(pid));
+        let still_runs = backend.is_some_and(|backend| backend.xact_start == culprit.xact_start);
+        if still_runs && culprit.vxid.is_none() && culprit.slot.is_none() {
+            self.wants[index].vxids.insert(pid);
         }
+    }
+
+    /// In the order of `nodes`.
+    pub fn snapshots(&self) -> &[Arc<NodeSnapshot>] {
+        &self.snapshots
     }
 }

@@ -1,7 +1,6 @@
 //! The HTTP side. It runs on a thread of its own, so that no client can delay a poll.
 
 mod auth;
-pub mod client;
 mod reply;
 mod routes;
 mod server;

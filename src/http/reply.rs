@@ -81,9 +81,9 @@ fn gzip(bytes: &[u8]) -> Option<Vec<u8>> {
 }
 
 #[derive(Default)]
-pub struct Cache(HashMap<(&'static str, bool), (Instant, Body)>);
+pub struct RecentBodies(HashMap<(&'static str, bool), (Instant, Body)>);
 
-impl Cache {
+impl RecentBodies {
     pub fn reply(&mut self, route: &'static str, request: &HeaderMap, make: impl FnOnce() -> Body) -> Response {
         let (key, began) = ((route, accepts_gzip(request)), Instant::now());
         self.0.retain(|_, (until, _)| began < *until);

@@ -11,18 +11,20 @@ use axum::{Router, middleware};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::{Mutex, watch};
+use tracing_appender::non_blocking::ErrorCounter;
 
-use super::reply::{Body, Cache, HTML, JSON, METRICS};
+use super::reply::{Body, HTML, JSON, METRICS, RecentBodies};
 use super::{WebConfig, auth};
-use crate::daemon::Fleet;
-use crate::diagnose::preflight::Outlook;
-use crate::render::status::Status;
+use crate::engine::ClusterSnapshot;
+use crate::findings::Outlook;
+use crate::fleet::Fleet;
+use crate::render::wire::{self, Overview};
 use crate::render::{metrics, page, runbooks};
-use crate::snapshot::ClusterSnapshot;
 
 struct App {
     fleet: Arc<Fleet>,
-    cache: Mutex<Cache>,
+    dropped_log_lines: ErrorCounter,
+    recent: Mutex<RecentBodies>,
 }
 
 #[derive(Deserialize)]
@@ -30,25 +32,28 @@ struct Filter {
     cluster: Option<String>,
 }
 
-/// A view of all clusters, or of the one that `?cluster=` names.
-type View = fn(&Fleet, Vec<ClusterSnapshot>, Option<&str>) -> String;
+/// A body about all clusters, or about the one that `?cluster=` names.
+type Render = fn(&App, Vec<ClusterSnapshot>, Option<&str>) -> String;
 
-const VIEWS: [(&str, &str, View); 4] = [
-    ("/metrics", METRICS, |fleet, clusters, _| metrics::render(clusters, fleet.reloads())),
-    ("/", HTML, |fleet, clusters, only| page::render(&Status::of(&clusters), &fleet.episodes(&clusters, only))),
-    ("/api/v1/status", JSON, |_, clusters, _| to_json(&Status::of(&clusters))),
-    ("/api/v1/episodes", JSON, |fleet, clusters, only| {
-        to_json(&json!({ "episodes": fleet.episodes(&clusters, only) }))
+const FILTERED: [(&str, &str, Render); 4] = [
+    ("/metrics", METRICS, |app, clusters, _| {
+        metrics::render(clusters, app.fleet.reloads(), app.dropped_log_lines.dropped_lines() as u64)
+    }),
+    ("/", HTML, |app, clusters, only| page::render(&Overview::of(&clusters), &app.fleet.episodes(&clusters, only))),
+    ("/api/v1/status", JSON, |_, clusters, _| to_json(&Overview::of(&clusters))),
+    ("/api/v1/episodes", JSON, |app, clusters, only| {
+        let episodes: Vec<_> = app.fleet.episodes(&clusters, only).iter().map(wire::Episode::from).collect();
+        to_json(&json!({ "episodes": episodes }))
     }),
 ];
 
-pub fn router(fleet: Arc<Fleet>, web: watch::Receiver<Arc<WebConfig>>) -> Router {
-    let with_view = |router: Router<Arc<App>>, view: (&'static str, _, _)| {
-        router.route(view.0, get(move |app, filter, request| show(view, app, filter, request)))
+pub fn router(fleet: Arc<Fleet>, dropped_log_lines: ErrorCounter, web: watch::Receiver<Arc<WebConfig>>) -> Router {
+    let with_route = |router: Router<Arc<App>>, render: (&'static str, _, _)| {
+        router.route(render.0, get(move |app, filter, request| show(render, app, filter, request)))
     };
-    VIEWS
+    FILTERED
         .into_iter()
-        .fold(Router::new(), with_view)
+        .fold(Router::new(), with_route)
         .route("/api/v1/clusters/{name}/preflight", get(preflight))
         .route("/sd", get(targets))
         .route("/runbooks/{name}", get(runbook))
@@ -56,7 +61,7 @@ pub fn router(fleet: Arc<Fleet>, web: watch::Receiver<Arc<WebConfig>>) -> Router
         .layer(middleware::from_fn_with_state(Arc::new(auth::Guard::new(web)), auth::require))
         .route("/-/healthy", get(health))
         .route("/-/ready", get(health))
-        .with_state(Arc::new(App { fleet, cache: Mutex::default() }))
+        .with_state(Arc::new(App { fleet, dropped_log_lines, recent: Mutex::default() }))
 }
 
 fn to_json(value: &impl Serialize) -> String {
@@ -68,29 +73,31 @@ fn not_found(what: &str) -> Response {
 }
 
 async fn show(
-    (route, content_type, view): (&'static str, &'static str, View),
+    (route, content_type, render): (&'static str, &'static str, Render),
     State(app): State<Arc<App>>,
     Query(filter): Query<Filter>,
     request: HeaderMap,
 ) -> Response {
     let only = filter.cluster.as_deref();
-    let body = |clusters| Body::new(content_type, view(&app.fleet, clusters, only), &request);
+    let body = |clusters| Body::new(content_type, render(&app, clusters, only), &request);
     match only {
-        None => app.cache.lock().await.reply(route, &request, || body(app.fleet.all())),
-        Some(_) => {
-            app.fleet.select(only).map_or_else(|| not_found("cluster"), |clusters| body(clusters).reply(StatusCode::OK))
-        }
+        None => app.recent.lock().await.reply(route, &request, || body(app.fleet.all())),
+        Some(name) => app
+            .fleet
+            .cluster(name)
+            .map_or_else(|| not_found("cluster"), |cluster| body(vec![cluster]).reply(StatusCode::OK)),
     }
 }
 
 async fn preflight(State(app): State<Arc<App>>, Path(name): Path<String>, request: HeaderMap) -> Response {
-    let Some(answer) = app.fleet.preflight(&name) else { return not_found("cluster") };
+    let Some(cluster) = app.fleet.cluster(&name) else { return not_found("cluster") };
+    let answer = cluster.preflight(Instant::now());
     let status = match answer.verdict {
         Outlook::Clear => StatusCode::OK,
         Outlook::Blocked => StatusCode::CONFLICT,
         Outlook::Unknown => StatusCode::SERVICE_UNAVAILABLE,
     };
-    Body::new(JSON, to_json(&answer), &request).reply(status)
+    Body::new(JSON, to_json(&wire::Preflight::from(&answer)), &request).reply(status)
 }
 
 /// Only the caller knows at which address we can be reached.

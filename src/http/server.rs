@@ -10,17 +10,23 @@ use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use nix::sys::resource::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
+use tracing_appender::non_blocking::ErrorCounter;
 
 use super::{WebConfig, routes};
-use crate::daemon::Fleet;
-use crate::duplex::Duplex;
-use crate::limits::{HTTP_CONNECTIONS, HTTP_HEADER_TIMEOUT, HTTP_WRITE_TIMEOUT};
+use crate::base::limits::{HTTP_CONNECTIONS, HTTP_HEADER_TIMEOUT, HTTP_WRITE_TIMEOUT};
+use crate::fleet::Fleet;
+use crate::system::duplex::Duplex;
+
+/// Three for its connection, three for a brief second one, and one for a file that either reads.
+const FILES_PER_NODE: usize = 7;
+const FEWEST_CONNECTIONS: usize = 8;
 
 /// `:PORT` means every interface.
 pub fn bind(address: &str) -> io::Result<TcpListener> {
@@ -50,19 +56,31 @@ pub fn bind(address: &str) -> io::Result<TcpListener> {
 }
 
 /// Returns the way to replace the web configuration.
-pub fn serve(listener: TcpListener, fleet: Arc<Fleet>, web: WebConfig) -> io::Result<watch::Sender<Arc<WebConfig>>> {
+pub fn serve(
+    listener: TcpListener,
+    fleet: Arc<Fleet>,
+    dropped_log_lines: ErrorCounter,
+    web: WebConfig,
+) -> io::Result<watch::Sender<Arc<WebConfig>>> {
     let (replace, web) = watch::channel(Arc::new(web));
+    let router = routes::router(fleet.clone(), dropped_log_lines, web.clone());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = {
         let _inside = runtime.enter();
         tokio::net::TcpListener::from_std(listener)?
     };
-    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(accept(listener, fleet, web)))?;
+    std::thread::Builder::new()
+        .name("http".into())
+        .spawn(move || runtime.block_on(accept(listener, router, fleet, web)))?;
     Ok(replace)
 }
 
-async fn accept(listener: tokio::net::TcpListener, fleet: Arc<Fleet>, web: watch::Receiver<Arc<WebConfig>>) {
-    let router = routes::router(fleet, web.clone());
+async fn accept(
+    listener: tokio::net::TcpListener,
+    router: Router,
+    fleet: Arc<Fleet>,
+    web: watch::Receiver<Arc<WebConfig>>,
+) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -72,12 +90,21 @@ async fn accept(listener: tokio::net::TcpListener, fleet: Arc<Fleet>, web: watch
         };
         // At the limit the oldest connection makes way, or idle clients could keep Prometheus out.
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() >= HTTP_CONNECTIONS {
-            connections.pop_front().inspect(|oldest| oldest.abort());
+        let excess = (connections.len() + 1).saturating_sub(connection_limit(fleet.node_count()));
+        for oldest in connections.drain(..excess) {
+            oldest.abort();
+            // Its descriptor is free only once the task has gone.
+            let _ = oldest.await;
         }
         let tls = web.borrow().tls.clone().map(TlsAcceptor::from);
         connections.push_back(tokio::spawn(connection(stream, tls, router.clone())));
     }
+}
+
+/// Clients may have half of the file descriptors that the nodes cannot need.
+fn connection_limit(nodes: usize) -> usize {
+    let files = getrlimit(Resource::RLIMIT_NOFILE).map_or(usize::MAX, |(soft, _)| soft as usize);
+    (files.saturating_sub(nodes * FILES_PER_NODE) / 2).clamp(FEWEST_CONNECTIONS, HTTP_CONNECTIONS)
 }
 
 async fn connection(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {

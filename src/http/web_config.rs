@@ -10,9 +10,10 @@ use tokio_rustls::rustls;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::{Yaml, YamlLoader};
 
+use crate::base::limits::CONFIG_NESTING;
+use crate::base::text;
 use crate::config::shown_key;
-use crate::limits::CONFIG_NESTING;
-use crate::{file, pem, text};
+use crate::system::{file, pem};
 
 #[derive(Default)]
 pub struct WebConfig {

@@ -1,18 +1,17 @@
 //! One logged-in connection, spoken to in the simple protocol alone.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgSeverity, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, PgConnection};
 
-use super::handshake::{self, Socket};
+use super::handshake::{self, Attempt, Socket};
 use super::password::{self, Lookup};
 use super::relay::{self, Entrance};
 use super::tls::SslMode;
 use super::{Failure, NodeState, Pid, Row, ServerError, Target};
-use crate::limits::ROWS_PER_STATEMENT;
+use crate::base::limits::ROWS_PER_STATEMENT;
 
 pub struct Connection {
     inner: PgConnection,
@@ -28,8 +27,7 @@ pub enum QueryError {
 }
 
 impl Connection {
-    /// `patience` bounds only the TCP connect: see the poller for why a login is awaited.
-    pub async fn open(target: &Target, patience: Duration) -> Result<Connection, Failure> {
+    pub async fn open(target: &Target, attempt: &Attempt) -> Result<Connection, Failure> {
         let owned = target.clone();
         let password = tokio::task::spawn_blocking(move || password::look_up(&owned))
             .await
@@ -37,7 +35,7 @@ impl Connection {
             .map_err(|message| Failure::new(NodeState::AuthFailed, message))?;
 
         let mode = target.tls.mode;
-        let (first, encrypted) = match handshake::open(target, mode >= SslMode::Prefer, patience).await {
+        let (first, encrypted) = match handshake::open(target, mode >= SslMode::Prefer, attempt).await {
             Ok(socket) => {
                 let encrypted = socket.encrypted;
                 match log_in(socket, target, &password).await {
@@ -53,7 +51,7 @@ impl Connection {
         if !first.try_other_way || !other_way || first.address.is_none() {
             return Err(first);
         }
-        let second = match handshake::open(target, !encrypted, patience).await {
+        let second = match handshake::open(target, !encrypted, attempt).await {
             Ok(socket) if socket.encrypted == encrypted => return Err(first),
             Ok(socket) => log_in(socket, target, &password).await,
             Err(failure) => Err(failure),
@@ -114,7 +112,7 @@ async fn log_in(mut socket: Socket, target: &Target, password: &Lookup) -> Resul
         if let Some(secret) = password.as_ref().ok().map(|secret| secret.expose())
             && secret != target.user
         {
-            failure.message = failure.message.replace(&crate::text::flowed(secret.as_bytes()), "***");
+            failure.message = failure.message.replace(&crate::base::text::flowed(secret.as_bytes()), "***");
         }
         Failure { address, ..failure }
     })

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 
-use crate::text::suggestion;
+use crate::base::text::suggestion;
 
 /// Every libpq parameter, with the variable that supplies it.
 #[rustfmt::skip]

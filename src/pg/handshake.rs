@@ -3,6 +3,8 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
@@ -13,12 +15,39 @@ use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::tls::{self, SslMode};
 use super::{Failure, Host, NodeState, ServerError, Target};
-use crate::duplex::Duplex;
+use crate::system::duplex::Duplex;
 
 const DEFAULT_SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 /// As in libpq: a longer first message means that the peer speaks something else.
 const FIRST_MESSAGE_BYTES: usize = 30_000;
+
+/// One attempt to connect. A clone shows from outside how far it has come.
+#[derive(Clone)]
+pub struct Attempt {
+    /// Bounds only the TCP connect: see the poller for why a name lookup and a login are awaited.
+    connect_timeout: Duration,
+    resolving: Arc<AtomicBool>,
+}
+
+impl Attempt {
+    pub fn new(connect_timeout: Duration) -> Attempt {
+        Attempt { connect_timeout, resolving: Arc::default() }
+    }
+
+    pub fn waits_for_dns(&self) -> bool {
+        self.resolving.load(Ordering::Relaxed)
+    }
+
+    async fn resolve(&self, name: &str, port: u16) -> Result<Vec<SocketAddr>, Failure> {
+        self.resolving.store(true, Ordering::Relaxed);
+        let addresses = tokio::net::lookup_host((name, port)).await;
+        self.resolving.store(false, Ordering::Relaxed);
+        addresses
+            .map(Iterator::collect)
+            .map_err(|error| failed_step(&format!("cannot resolve {name}"), &error, "Check host and DNS."))
+    }
+}
 
 pub struct Socket {
     pub stream: Box<dyn Duplex>,
@@ -34,6 +63,15 @@ fn unreachable(message: String) -> Failure {
     Failure::new(NodeState::Unreachable, message)
 }
 
+/// `remedy` is given unless the fault is our own.
+fn failed_step(step: &str, error: &io::Error, remedy: &str) -> Failure {
+    let remedy = match error.raw_os_error() {
+        Some(nix::libc::EMFILE | nix::libc::ENFILE) => "The exporter is out of file descriptors; raise its limit.",
+        _ => remedy,
+    };
+    unreachable(format!("{step}: {error}. {remedy}"))
+}
+
 fn not_postgresql() -> Failure {
     unreachable("the peer does not speak PostgreSQL's protocol; check host and port".into())
 }
@@ -47,12 +85,12 @@ fn tls_failed(cause: String) -> Failure {
 }
 
 /// Under `prefer`, a server that offers no TLS is used without it.
-pub async fn open(target: &Target, try_tls: bool, patience: Duration) -> Result<Socket, Failure> {
+pub async fn open(target: &Target, try_tls: bool, attempt: &Attempt) -> Result<Socket, Failure> {
     let (name, address) = match &target.host {
         Host::Socket(folder) => return open_unix(folder.as_deref(), target.port).await,
         Host::Tcp { name, address } => (name, *address),
     };
-    let mut tcp = open_tcp(name, address, target.port, patience).await?;
+    let mut tcp = open_tcp(name, address, target.port, attempt).await?;
     let address = tcp.peer_addr().ok().map(|peer| peer.ip().to_canonical());
     let at_peer = |failure| Failure { address, ..failure };
     if try_tls && accepts_tls(&mut tcp).await.map_err(at_peer)? {
@@ -71,26 +109,24 @@ async fn open_unix(folder: Option<&Path>, port: u16) -> Result<Socket, Failure> 
     let path = folder.unwrap_or(if usual.exists() { usual } else { other }).join(format!(".s.PGSQL.{port}"));
     match UnixStream::connect(&path).await {
         Ok(stream) => Ok(Socket { stream: Box::new(stream), address: None, encrypted: false }),
-        Err(error) => Err(unreachable(format!(
-            "cannot connect to {}: {error}. Is the server running, with its socket there?",
-            path.display()
-        ))),
+        Err(error) => Err(failed_step(
+            &format!("cannot connect to {}", path.display()),
+            &error,
+            "Is the server running, with its socket there?",
+        )),
     }
 }
 
-async fn open_tcp(name: &str, address: Option<IpAddr>, port: u16, patience: Duration) -> Result<TcpStream, Failure> {
+async fn open_tcp(name: &str, address: Option<IpAddr>, port: u16, attempt: &Attempt) -> Result<TcpStream, Failure> {
     let addresses: Vec<SocketAddr> = match address {
         Some(ip) => vec![(ip, port).into()],
-        None => tokio::net::lookup_host((name, port))
-            .await
-            .map_err(|error| unreachable(format!("cannot resolve {name}: {error}. Check host and DNS.")))?
-            .collect(),
+        None => attempt.resolve(name, port).await?,
     };
-    let each = patience / addresses.len().clamp(1, 4) as u32;
-    let mut problem = format!("{name} has no address");
+    let each = attempt.connect_timeout / addresses.len().clamp(1, 4) as u32;
+    let mut failure = unreachable(format!("{name} has no address. Check host and DNS."));
     for address in addresses {
-        let attempt = tokio::time::timeout(each, TcpStream::connect(address)).await;
-        match attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+        let connected = tokio::time::timeout(each, TcpStream::connect(address)).await;
+        match connected.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
             Ok(tcp) => {
                 // A login is awaited for minutes; keepalives end the wait if the host has gone.
                 let probes = TcpKeepalive::new()
@@ -102,10 +138,16 @@ async fn open_tcp(name: &str, address: Option<IpAddr>, port: u16, patience: Dura
                 let _ = tcp.set_nodelay(true);
                 return Ok(tcp);
             }
-            Err(error) => problem = format!("cannot connect to {address}: {error}"),
+            Err(error) => {
+                failure = failed_step(
+                    &format!("cannot connect to {address}"),
+                    &error,
+                    "Is the server running, and listening there?",
+                )
+            }
         }
     }
-    Err(unreachable(format!("{problem}. Is the server running, and listening there?")))
+    Err(failure)
 }
 
 async fn accepts_tls(tcp: &mut TcpStream) -> Result<bool, Failure> {

@@ -12,6 +12,7 @@ mod tls;
 
 pub use connection::{Connection, QueryError};
 pub use conninfo::Conninfo;
+pub use handshake::Attempt;
 pub use refusal::{Failure, NodeState, ServerError};
 pub use row::{BadValue, Row};
 pub use target::{APPLICATION_NAME, Host, Target};

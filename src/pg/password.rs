@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Host, Target};
-use crate::file;
+use crate::system::file;
 
 #[derive(Clone, Debug)]
 pub struct Secret(SecretString);

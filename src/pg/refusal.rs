@@ -3,8 +3,8 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use crate::label::label_enum;
-use crate::text;
+use crate::base::label::label_enum;
+use crate::base::text;
 
 label_enum! {
     pub enum NodeState {
@@ -19,6 +19,13 @@ label_enum! {
         TlsFailed,
         Unreachable,
         TimedOut,
+    }
+}
+
+impl NodeState {
+    /// The server runs, but has not opened yet.
+    pub fn is_recovering(self) -> bool {
+        matches!(self, NodeState::SnapshotPending | NodeState::NotConsistent | NodeState::Starting)
     }
 }
 

@@ -12,8 +12,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::{Pid, ServerError};
-use crate::duplex::Duplex;
-use crate::limits::MESSAGE_BYTES;
+use crate::base::limits::MESSAGE_BYTES;
+use crate::system::duplex::Duplex;
 
 pub const PORT: u16 = 1;
 const BUFFER_BYTES: usize = 4096;

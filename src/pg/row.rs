@@ -5,7 +5,7 @@ use std::str::FromStr;
 use sqlx::postgres::PgRow;
 use sqlx::{Row as _, ValueRef};
 
-use crate::text;
+use crate::base::text;
 
 pub struct Row(pub(super) PgRow);
 

@@ -13,7 +13,8 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_rustls::rustls;
 
-use crate::{pem, text};
+use crate::base::text;
+use crate::system::pem;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]

@@ -1,8 +1,10 @@
 //! Snapshots as Prometheus, programs and people read them.
 
 pub mod metrics;
+mod overview;
 mod own_metrics;
 pub mod page;
 pub mod runbooks;
-pub mod status;
 pub mod terminal;
+pub mod wire;
+mod wording;

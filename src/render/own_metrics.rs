@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use strum::VariantArray;
 
-use crate::daemon::Reloads;
-use crate::metric::Descriptor;
+use crate::engine::{NodeSnapshot, Reloads};
 use crate::signals::Signal;
+use crate::signals::metric::Descriptor;
 
-pub const POLLS: &[Descriptor] = &[
+pub const POLLS: &[Descriptor<NodeSnapshot>] = &[
     Descriptor {
         name: "pgxact_up",
         labels: &[],
@@ -37,7 +37,7 @@ pub const POLLS: &[Descriptor] = &[
         help: "For subxact, slru, horizon, standby and walsender: 1 for the current one of ok, inconclusive, unsupported, denied, failed.",
         read: |node, out| {
             for &signal in Signal::VARIANTS {
-                out.put(&[signal.label(), node.status(signal).0.label()], true);
+                out.put(&[signal.label(), node.views.status(signal).label()], true);
             }
         },
     },
@@ -73,7 +73,7 @@ pub const POLLS: &[Descriptor] = &[
     },
 ];
 
-pub const FINDINGS: &[Descriptor] = &[
+pub const FINDINGS: &[Descriptor<NodeSnapshot>] = &[
     Descriptor {
         name: "pgxact_finding",
         labels: &["kind", "severity", "subject"],
@@ -123,6 +123,7 @@ pub const FINDINGS: &[Descriptor] = &[
 #[derive(Debug)]
 pub struct Process {
     pub reloads: Reloads,
+    pub dropped_log_lines: u64,
     pub usage: metrics_process::collector::Metrics,
 }
 
@@ -144,6 +145,12 @@ pub const PROCESS: &[Descriptor<Process>] = &[
         labels: &[],
         help: "When the configuration in use was loaded.",
         read: |process, out| out.put(&[], process.reloads.last_success),
+    },
+    Descriptor {
+        name: "pgxact_log_lines_dropped_total",
+        labels: &[],
+        help: "Lines that were left out of the log, because standard error was not being read.",
+        read: |process, out| out.put(&[], process.dropped_log_lines),
     },
     Descriptor {
         name: "process_cpu_seconds_total",

@@ -5,9 +5,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 
-use super::status::{Health, Node, Status};
-use crate::diagnose::Episode;
-use crate::text;
+use super::wire::{Health, NodeStatus, Overview};
+use crate::base::text;
+use crate::findings::{Episode, Kind};
 
 pub(super) const STYLE: &str = include_str!("templates/style.css");
 const SCRIPT: &str = include_str!("templates/refresh.js");
@@ -17,17 +17,17 @@ const EPISODES_SHOWN: usize = 30;
 #[derive(Template)]
 #[template(path = "status.html")]
 struct Page<'a> {
-    status: &'a Status,
+    status: &'a Overview,
     /// Worst first.
-    clusters: Vec<&'a [Node]>,
+    clusters: Vec<&'a [NodeStatus]>,
     episodes: Vec<&'a Episode>,
     episodes_omitted: usize,
     now: Timestamp,
 }
 
-pub fn render(status: &Status, episodes: &[Episode]) -> String {
+pub fn render(status: &Overview, episodes: &[Episode]) -> String {
     let mut clusters: Vec<_> = status.nodes.chunk_by(|a, b| a.cluster == b.cluster).collect();
-    clusters.sort_by_key(|nodes| std::cmp::Reverse(nodes.iter().map(|node| node.health).max()));
+    clusters.sort_by_key(|nodes| std::cmp::Reverse(nodes.iter().map(NodeStatus::health).max()));
     // Short overflows get only the rows that findings leave.
     let mut shown: Vec<_> = episodes.iter().collect();
     shown.sort_by_key(|episode| episode.severity.is_none());

@@ -2,9 +2,8 @@
 
 use std::io::IsTerminal;
 
-use super::status::{Health, Node, Status};
-use crate::diagnose::preflight::{Outlook, Preflight};
-use crate::diagnose::{Culprit, Finding};
+use super::wire::{Culprit, Finding, Health, NodeStatus, Overview, Preflight};
+use crate::findings::Outlook;
 
 const WIDTH: usize = 100;
 const BOLD: &str = "1";
@@ -64,23 +63,23 @@ impl Terminal {
         self.put("", "  ").flow(2, style, text);
     }
 
-    pub fn check(mut self, status: &Status) -> String {
+    pub fn check(mut self, status: &Overview) -> String {
         self.several_clusters = status.nodes.windows(2).any(|pair| pair[0].cluster != pair[1].cluster);
         status.nodes.iter().for_each(|node| self.node(node));
         status.findings.iter().for_each(|finding| self.finding(finding));
-        self.put(colour_of(status.health), &status.health.label().to_uppercase())
+        self.put(colour_of(status.health()), &status.health.to_string().to_uppercase())
             .put("", &format!(": {}.", status.headline()))
             .end_line();
         self.text
     }
 
-    fn node(&mut self, node: &Node) {
+    fn node(&mut self, node: &NodeStatus) {
         self.put(BOLD, &self.place(&node.cluster, &node.node)).put("", "  ");
-        self.put(if node.up { "" } else { colour_of(node.health) }, &node.description()).end_line();
+        self.put(if node.up { "" } else { colour_of(node.health()) }, &node.description()).end_line();
         if let Some(problem) = &node.problem {
             self.paragraph("", problem);
         }
-        for signal in node.signals.iter().filter(|_| node.up) {
+        for signal in node.all_signals().filter(|_| node.up) {
             let (status, style) = (signal.word(), if node.misses(signal) { colour_of(Health::Unknown) } else { FAINT });
             self.put("", &format!("  {:<11}", signal.signal)).put(style, &format!("{status:<14}")).flow(
                 27,
@@ -89,14 +88,15 @@ impl Terminal {
             );
         }
         for sender in &node.senders {
-            self.put("", &format!("    {}: ", sender.sender)).put(colour_of(sender.health()), sender.state.label());
+            self.put("", &format!("    {}: ", sender.sender))
+                .put(colour_of(sender.health()), &sender.state.to_string());
             self.put("", &format!(", {}", sender.reading())).end_line();
         }
         self.end_line();
     }
 
     fn finding(&mut self, finding: &Finding) {
-        self.put(colour_of(finding.health()), &finding.severity.label().to_uppercase());
+        self.put(colour_of(finding.health()), &finding.severity.to_string().to_uppercase());
         self.put(BOLD, format!(" {} {}", finding.kind, finding.subject).trim_end());
         self.put("", &format!(" on {}", self.place(&finding.cluster, &finding.node)));
         for caveat in finding.caveats() {
@@ -128,12 +128,12 @@ impl Terminal {
     }
 
     pub fn preflight(mut self, answer: &Preflight) -> String {
-        let health = match answer.verdict {
+        let health = match answer.outlook() {
             Outlook::Clear => Health::Ok,
             Outlook::Unknown => Health::Unknown,
             Outlook::Blocked => Health::Critical,
         };
-        self.put(colour_of(health), &answer.verdict.label().to_uppercase())
+        self.put(colour_of(health), &answer.verdict.to_string().to_uppercase())
             .put(BOLD, &format!(" {}", answer.cluster))
             .end_line();
         self.paragraph("", &answer.summary);

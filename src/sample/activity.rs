@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::Statement;
+use super::{Statement, widened};
+use crate::base::position::Xid;
+use crate::base::text;
 use crate::pg::{BadValue, Oid, Pid, Row};
-use crate::position::Xid;
-use crate::text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Process {
@@ -80,7 +80,7 @@ impl Backend {
         Statement::routine(name, sql)
     }
 
-    pub fn read(row: &Row, next: Xid) -> Result<Backend, BadValue> {
+    pub fn read(row: &Row, next: Option<Xid>) -> Result<Backend, BadValue> {
         Ok(Backend {
             pid: row.get(0)?,
             process: match row.bytes(1)? {
@@ -98,8 +98,8 @@ impl Backend {
             wait_event: row.text(7)?,
             backend_start: row.optional(8)?,
             xact_start: row.optional(9)?,
-            xid: row.optional(10)?.map(|short| next.widen(short)),
-            xmin: row.optional(11)?.map(|short| next.widen(short)),
+            xid: widened(row, 10, next)?,
+            xmin: widened(row, 11, next)?,
             query_id: row.optional(12)?,
             query: row.bytes(13)?.map(text::flowed),
             vxid: None,

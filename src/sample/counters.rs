@@ -1,8 +1,8 @@
 //! The server's cumulative statistics. Backends report them between transactions, so they arrive late and in bursts.
 
+use super::slru::SlruCounters;
 use super::{Reading, Statement, list};
 use crate::pg::{BadValue, Oid, Row};
-use crate::signals::slru::SlruCounters;
 
 #[derive(Clone, Debug)]
 pub struct Counters {

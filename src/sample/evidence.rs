@@ -1,23 +1,23 @@
 //! Costly evidence, which the engine asks for while something looks wrong.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
 use super::{Statement, list};
+use crate::base::position::Xid;
 use crate::pg::{BadValue, Oid, Pid, Row};
-use crate::position::Xid;
 
 #[derive(Clone, Debug, Default)]
 pub struct Wants {
     /// Culprits whose virtual transaction id is not known yet.
-    pub vxids: Vec<Pid>,
-    pub looks: Vec<Look>,
+    pub vxids: BTreeSet<Pid>,
+    pub inspections: Vec<Inspection>,
 }
 
 /// A question that only a connection to one database can answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Look {
+pub struct Inspection {
     pub database: Oid,
     pub topic: Topic,
 }
@@ -40,7 +40,7 @@ pub struct Answer {
     pub dead_rows: Vec<(String, u64)>,
 }
 
-pub type Evidence = HashMap<Look, Answer>;
+pub type Evidence = HashMap<Inspection, Answer>;
 
 impl Topic {
     pub fn statement(self) -> Statement {
@@ -57,7 +57,7 @@ impl Topic {
                                 WHERE relkind IN ('r', 'm') AND n > 0 ORDER BY n DESC LIMIT 5"
                 .to_owned(),
         };
-        Statement::rare("look", sql)
+        Statement::rare("inspection", sql)
     }
 
     pub fn read(self, rows: &[Row]) -> Result<Answer, BadValue> {

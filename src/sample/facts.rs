@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Statement, list};
-use crate::limits::NAMES_PER_NODE;
+use crate::base::limits::NAMES_PER_NODE;
+use crate::base::text;
 use crate::pg::{BadValue, Oid, Row};
-use crate::text;
 
 /// Raw, since a database's name is sent back to the server.
 pub type Names = BTreeMap<Oid, Box<[u8]>>;
@@ -20,6 +20,8 @@ pub struct Facts {
     pub databases: Names,
     /// Whether the optional helper function is installed, and we may call it.
     pub helper: bool,
+    /// Shared by a primary and its standbys. Some providers do not let it be read.
+    pub system_identifier: Option<i64>,
 }
 
 pub const TIMEOUTS: [&str; 3] = ["transaction_timeout", "idle_in_transaction_session_timeout", "wal_sender_timeout"];
@@ -69,6 +71,15 @@ pub fn settings_statement() -> Statement {
 
 pub fn read_setting(row: &Row) -> Result<(String, String), BadValue> {
     Ok((row.text(0)?, row.text(1)?))
+}
+
+/// Asked first, so that a provider's refusal is not logged as an error.
+pub fn may_identify_statement() -> Statement {
+    Statement::rare("may_identify", "SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")
+}
+
+pub fn system_identifier_statement() -> Statement {
+    Statement::rare("system_identifier", "SELECT system_identifier FROM pg_control_system()")
 }
 
 /// Names are fetched ahead of need, so that a culprit has one even while the catalog is locked.

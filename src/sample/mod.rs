@@ -7,6 +7,8 @@ pub mod counters;
 pub mod evidence;
 pub mod facts;
 pub mod replication;
+pub mod slru;
+pub mod subxact;
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -15,15 +17,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::label::label_enum;
+use crate::base::label::label_enum;
+use crate::base::position::Xid;
 use crate::pg::{BadValue, Failure, Pid, Row};
-use crate::position::Xid;
-use crate::signals::subxact::Overflow;
-use activity::{Backend, Prepared, Writer};
+use activity::{Backend, Prepared, Process, Writer};
 use counters::Counters;
 use evidence::Evidence;
 use facts::Facts;
 use replication::{Sender, Slot, Wal};
+use subxact::Overflow;
 
 pub type Poll = Result<Box<Sample>, Failure>;
 
@@ -90,6 +92,11 @@ pub fn list<T: ToString>(numbers: impl IntoIterator<Item = T>) -> String {
     numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(",")
 }
 
+/// A row's 32-bit XID with its epoch, which only the server's next XID can give.
+fn widened(row: &Row, column: usize, next: Option<Xid>) -> Result<Option<Xid>, BadValue> {
+    Ok(row.optional(column)?.zip(next).map(|(short, next)| next.widen(short)))
+}
+
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub address: Option<IpAddr>,
@@ -128,8 +135,15 @@ impl Sample {
         self.backends.as_ref().ok()?.iter().find(|backend| backend.pid == pid)
     }
 
+    /// The process that replays WAL on a standby.
+    pub fn startup(&self) -> Option<&Backend> {
+        self.backends.as_ref().ok()?.iter().find(|backend| backend.process == Process::Startup)
+    }
+
     /// The transactions that have an XID, oldest first.
     pub fn writers(&self) -> Reading<Vec<Writer<'_>>> {
+        // Without the next XID, the rows' 32-bit XIDs could not be placed.
+        self.xids.as_ref()?;
         let backends = self.backends.as_ref()?.iter().filter_map(Writer::backend);
         let mut writers: Vec<_> = backends.chain(self.prepared.as_ref()?.iter().map(Writer::prepared)).collect();
         writers.sort_by_key(|writer| writer.xid);
@@ -143,18 +157,22 @@ impl Sample {
 pub struct Clock {
     pub role: Role,
     pub now: Timestamp,
+    pub started: Timestamp,
     /// Without the privilege, other users' rows read NULL and raise no error.
     pub sees_all: bool,
 }
 
 impl Clock {
     pub fn statement() -> Statement {
-        Statement::routine("clock", "SELECT pg_is_in_recovery(), now(), pg_has_role('pg_read_all_stats', 'USAGE')")
+        Statement::routine(
+            "clock",
+            "SELECT pg_is_in_recovery(), now(), pg_has_role('pg_read_all_stats', 'USAGE'), pg_postmaster_start_time()",
+        )
     }
 
     pub fn read(row: &Row) -> Result<Clock, BadValue> {
         let role = if row.flag(0)? { Role::Standby } else { Role::Primary };
-        Ok(Clock { role, now: row.get(1)?, sees_all: row.flag(2)? })
+        Ok(Clock { role, now: row.get(1)?, sees_all: row.flag(2)?, started: row.get(3)? })
     }
 }
 

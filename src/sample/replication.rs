@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::Statement;
+use super::{Statement, widened};
+use crate::base::position::{Lsn, Xid};
 use crate::pg::{BadValue, Oid, Pid, Row};
-use crate::position::{Lsn, Xid};
 
 #[derive(Clone, Debug, Default)]
 pub struct Slot {
@@ -36,13 +36,13 @@ impl Slot {
         Statement::routine("slots", sql)
     }
 
-    pub fn read(row: &Row, next: Xid) -> Result<Slot, BadValue> {
+    pub fn read(row: &Row, next: Option<Xid>) -> Result<Slot, BadValue> {
         Ok(Slot {
             name: row.text(0)?,
             database: row.optional(1)?,
             active_pid: row.optional(2)?,
-            xmin: row.optional(3)?.map(|short| next.widen(short)),
-            catalog_xmin: row.optional(4)?.map(|short| next.widen(short)),
+            xmin: widened(row, 3, next)?,
+            catalog_xmin: widened(row, 4, next)?,
             restart: row.optional(5)?,
             confirmed: row.optional(6)?,
             lost: row.bytes(7)? == Some(b"lost"),

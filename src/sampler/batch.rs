@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use crate::config::Cluster;
-use crate::pg::{BadValue, Connection, Failure, NodeState, Pid, QueryError, Row, ServerError, Target};
+use crate::pg::{Attempt, BadValue, Connection, Failure, NodeState, Pid, QueryError, Row, ServerError, Target};
 use crate::sample::{Gap, Reading, Statement, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,6 +18,10 @@ pub struct Pace {
 impl Pace {
     pub fn of(cluster: &Cluster) -> Pace {
         Pace { interval: cluster.poll_interval, timeout: cluster.poll_timeout }
+    }
+
+    pub fn attempt(self) -> Attempt {
+        Attempt::new(self.timeout.mul_f64(0.8))
     }
 
     /// Whether `polls` polls have passed since `last`, or else `at_most`.
@@ -38,8 +42,8 @@ impl Pace {
 }
 
 /// A statement that failed, and sits out some polls so that it does not fill the server's log.
-struct Bench {
-    gap: Gap,
+struct Suspension {
+    miss: Miss,
     since: Instant,
     polls: u32,
 }
@@ -50,12 +54,19 @@ pub struct Runner {
     /// No pooler is in between, so the session is ours: settings stay, and statements can be prepared.
     direct: bool,
     prepared: HashMap<&'static str, String>,
-    benched: HashMap<&'static str, Bench>,
+    suspended: HashMap<&'static str, Suspension>,
     poll_began: Instant,
 }
 
 #[derive(Default)]
-pub struct Answers(Vec<(&'static str, Reading<Vec<Row>>)>);
+pub struct Answers(Vec<(&'static str, Result<Vec<Row>, Miss>)>);
+
+/// Why a statement gave no rows.
+#[derive(Clone)]
+struct Miss {
+    gap: Gap,
+    timed_out: bool,
+}
 
 /// What one SQL command in a batch does for the statement at an index.
 #[derive(Clone, Copy)]
@@ -68,19 +79,19 @@ enum Step {
 
 impl Runner {
     /// Also gives the server's version number.
-    pub async fn connect(target: &Target, pace: Pace) -> Result<(Runner, u32), Failure> {
+    pub async fn connect(target: &Target, pace: Pace, attempt: &Attempt) -> Result<(Runner, u32), Failure> {
         let mut runner = Runner {
-            connection: Connection::open(target, pace.timeout.mul_f64(0.8)).await?,
+            connection: Connection::open(target, attempt).await?,
             pace,
             direct: false,
             prepared: HashMap::new(),
-            benched: HashMap::new(),
+            suspended: HashMap::new(),
             poll_began: Instant::now(),
         };
         let hello = Statement::rare("hello", "SELECT pg_backend_pid(), current_setting('server_version_num')");
         let (pid, version): (Pid, u32) = (runner.run(&[&hello]).await?)
-            .one(&hello, |row| Ok((row.get(0)?, row.get(1)?)))
-            .map_err(|gap| runner.failure(Failure::new(NodeState::Unreachable, &*gap.reason)))?;
+            .essential(&hello, |row| Ok((row.get(0)?, row.get(1)?)))
+            .map_err(|failure| runner.failure(failure))?;
         if runner.connection.announced_pid == Some(pid) {
             runner.configure_session().await?;
         }
@@ -91,7 +102,7 @@ impl Runner {
         self.connection.address
     }
 
-    fn failure(&self, failure: Failure) -> Failure {
+    pub fn failure(&self, failure: Failure) -> Failure {
         Failure { address: self.address(), ..failure }
     }
 
@@ -120,10 +131,11 @@ impl Runner {
         let mut answers = Answers::default();
         let mut rest = Vec::with_capacity(statements.len());
         for statement in statements {
-            let is_waiting =
-                |bench: &&Bench| !self.pace.is_due(Some(bench.since), bench.polls, Duration::from_secs(300));
-            match self.benched.get(statement.name).filter(is_waiting) {
-                Some(bench) => answers.0.push((statement.name, Err(bench.gap.clone()))),
+            let is_waiting = |suspension: &&Suspension| {
+                !self.pace.is_due(Some(suspension.since), suspension.polls, Duration::from_secs(300))
+            };
+            match self.suspended.get(statement.name).filter(is_waiting) {
+                Some(suspension) => answers.0.push((statement.name, Err(suspension.miss.clone()))),
                 None => rest.push(*statement),
             }
         }
@@ -148,7 +160,7 @@ impl Runner {
                     drop(self.prepared.insert(statements[index].name, statements[index].sql.to_string()))
                 }
                 Step::Run(index) => {
-                    self.benched.remove(statements[index].name);
+                    self.suspended.remove(statements[index].name);
                     answers.0.push((statements[index].name, Ok(rows)));
                 }
             }
@@ -159,7 +171,7 @@ impl Runner {
             (Some(QueryError::Statement(error)), Some(Step::Prepare(index) | Step::Run(index)))
                 if !lost_state(&error) =>
             {
-                answers.0.push((statements[index].name, Err(self.bench(statements[index].name, &error))));
+                answers.0.push((statements[index].name, Err(self.suspend(statements[index].name, &error))));
                 Ok(index + 1)
             }
             (Some(QueryError::Statement(error)), _) => {
@@ -197,16 +209,17 @@ impl Runner {
         (sql, steps)
     }
 
-    fn bench(&mut self, name: &'static str, error: &ServerError) -> Gap {
+    fn suspend(&mut self, name: &'static str, error: &ServerError) -> Miss {
         let (status, first_pause, remedy) = match error.code.as_str() {
             "42501" => (Status::Denied, 10, "; GRANT EXECUTE on it to the exporter's role"),
             "0A000" | "42883" | "42703" | "42P01" | "42704" => (Status::Unsupported, 10, ""),
             _ => (Status::Failed, 1, ""),
         };
         let gap = Gap::new(status, format!("the {name} statement failed: {error}{remedy}"));
-        let polls = self.benched.get(name).map_or(first_pause, |bench| (bench.polls * 2).min(60));
-        self.benched.insert(name, Bench { gap: gap.clone(), since: Instant::now(), polls });
-        gap
+        let miss = Miss { gap, timed_out: matches!(error.code.as_str(), "57014" | "55P03") };
+        let polls = self.suspended.get(name).map_or(first_pause, |suspension| (suspension.polls * 2).min(60));
+        self.suspended.insert(name, Suspension { miss: miss.clone(), since: Instant::now(), polls });
+        miss
     }
 }
 
@@ -216,12 +229,38 @@ fn lost_state(error: &ServerError) -> bool {
 }
 
 impl Answers {
-    pub fn all<T>(&self, statement: &Statement, read: impl FnOnce(&[Row]) -> Result<T, BadValue>) -> Reading<T> {
+    fn rows(&self, statement: &Statement) -> Result<&[Row], Miss> {
         let name = statement.name;
-        let failed = |what: String| Gap::new(Status::Failed, format!("the {name} statement {what}"));
-        let answer = self.0.iter().find(|(answered, _)| *answered == name);
-        let rows = answer.ok_or_else(|| failed("was not run, because the poll ran out of time".into()))?.1.as_ref()?;
-        read(rows).map_err(|BadValue(column)| failed(format!("gave an unexpected value in column {}", column + 1)))
+        match self.0.iter().find(|(answered, _)| *answered == name) {
+            Some((_, rows)) => rows.as_deref().map_err(Miss::clone),
+            None => {
+                let reason = format!("the {name} statement was not run, because the poll ran out of time");
+                Err(Miss { gap: Gap::new(Status::Failed, reason), timed_out: true })
+            }
+        }
+    }
+
+    pub fn all<T>(&self, statement: &Statement, read: impl FnOnce(&[Row]) -> Result<T, BadValue>) -> Reading<T> {
+        read(self.rows(statement).map_err(|miss| miss.gap)?).map_err(|BadValue(column)| {
+            let reason = format!("the {} statement gave an unexpected value in column {}", statement.name, column + 1);
+            Gap::new(Status::Failed, reason)
+        })
+    }
+
+    /// As `one`, for a statement without which there is no sample.
+    pub fn essential<T>(
+        &self,
+        statement: &Statement,
+        read: impl FnOnce(&Row) -> Result<T, BadValue>,
+    ) -> Result<T, Failure> {
+        self.one(statement, read).map_err(|gap| {
+            let state = match gap.status {
+                Status::Denied => NodeState::AuthFailed,
+                _ if self.rows(statement).is_err_and(|miss| miss.timed_out) => NodeState::TimedOut,
+                _ => NodeState::Unreachable,
+            };
+            Failure::new(state, &*gap.reason)
+        })
     }
 
     pub fn each<T>(&self, statement: &Statement, read: impl Fn(&Row) -> Result<T, BadValue>) -> Reading<Vec<T>> {

@@ -1,28 +1,31 @@
 //! Takes samples over one connection, and decides which statements each poll needs.
 
 mod batch;
-mod looks;
+mod counters;
+mod inspector;
 mod names;
 mod overflow;
+mod proof;
 mod vxids;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use batch::Pace;
-pub use looks::Looks;
-
-use crate::pg::{APPLICATION_NAME, Failure, NodeState, Pid, Target};
-use crate::position::Xid;
+use crate::base::position::Xid;
+use crate::base::text;
+use crate::pg::{APPLICATION_NAME, Attempt, Failure, Target};
 use crate::sample::activity::{self, Backend, Prepared, Process, Scope};
-use crate::sample::counters::{self, Counters};
+use crate::sample::evidence::Wants;
 use crate::sample::replication::{Sender, Slot, Wal};
-use crate::sample::{Clock, Gap, Poll, Reading, Sample, Statement, Status, Xids};
-use crate::signals::{slru, subxact};
-use crate::text;
-use batch::{Answers, Runner};
+use crate::sample::{Clock, Gap, Poll, Reading, Sample, Status, Xids, subxact};
+use batch::Runner;
+use counters::CounterStatements;
 use names::FactCache;
+use proof::Prover;
 use vxids::VxidCache;
+
+pub use batch::Pace;
+pub use inspector::Inspector;
 
 /// Above this many rows, one pass over all backends is cheaper than a lookup for each.
 const NARROW_ROWS: usize = 50;
@@ -32,7 +35,7 @@ pub struct Sampler {
     user: String,
     facts: FactCache,
     vxids: VxidCache,
-    prover: subxact::Prover,
+    prover: Prover,
     scope: Scope,
     /// The oldest running XID, if the last poll saw no transaction that has it.
     ownerless: Option<Xid>,
@@ -41,8 +44,8 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub async fn connect(target: &Target, pace: Pace) -> Result<Sampler, Failure> {
-        let (mut runner, version) = Runner::connect(target, pace).await?;
+    pub async fn connect(target: &Target, pace: Pace, attempt: &Attempt) -> Result<Sampler, Failure> {
+        let (mut runner, version) = Runner::connect(target, pace, attempt).await?;
         let mut facts = FactCache::new(version);
         runner.begin_poll(pace).await?;
         facts.refresh_if_due(&mut runner).await?;
@@ -51,7 +54,7 @@ impl Sampler {
             user: target.user.clone(),
             facts,
             vxids: VxidCache::default(),
-            prover: subxact::Prover::default(),
+            prover: Prover::default(),
             scope: Scope::All,
             ownerless: None,
             counters_read: None,
@@ -60,28 +63,29 @@ impl Sampler {
     }
 
     /// After a failure the connection is of no further use.
-    pub async fn sample(&mut self, pace: Pace, query_text: bool, wanted_vxids: &[Pid]) -> Poll {
+    pub async fn sample(&mut self, pace: Pace, query_text: bool, wants: &Wants) -> Poll {
         self.runner.begin_poll(pace).await?;
         let facts = self.facts.get();
         let (clock, xids, vacuums) = (Clock::statement(), Xids::statement(), activity::vacuums_statement());
         let activity = Backend::statement(facts.version, self.scope, query_text);
-        let caches = subxact::query::caches_statement(self.scope);
+        let subxids = subxact::subxids_statement(self.scope);
         let (prepared, slots) = (Prepared::statement(), Slot::statement(facts.version));
         let (senders, wal) = (Sender::statement(), Wal::statement());
-        let counters = self.counter_statements();
+        let counters = CounterStatements::new(&facts, self.has_logical_slots);
 
         // The proof needs XIDs before activity before prepared transactions. Lag needs the end of WAL last.
         let mut statements = vec![&clock, &xids, &activity, &vacuums, &prepared, &slots, &senders, &wal];
-        statements.extend((facts.major() >= 16).then_some(&caches));
+        statements.extend((facts.major() >= 16).then_some(&subxids));
         let counters_are_cheap = facts.major() >= 15;
-        statements.extend(counters.iter().filter(|_| counters_are_cheap));
+        statements.extend(counters.all().filter(|_| counters_are_cheap));
         let answers = self.runner.run(&statements).await?;
 
-        let clock = answers.one(&clock, Clock::read).map_err(|gap| Failure::new(NodeState::TimedOut, &*gap.reason))?;
+        let clock = answers.essential(&clock, Clock::read).map_err(|failure| self.runner.failure(failure))?;
         let visible = self.privilege(clock);
         let xids = answers.one(&xids, Xids::read);
-        // Slots and senders are still of use when the next XID is unknown, and then nothing compares their XIDs.
-        let next = xids.as_ref().map_or(Xid(0), |xids| xids.next);
+        // Slots and senders are still of use when the next XID is unknown. They then show no XIDs.
+        let next = xids.as_ref().ok().map(|xids| xids.next);
+        let prepared = xids.clone().and_then(|xids| answers.each(&prepared, |row| Prepared::read(row, xids.next)));
         let mut sample = Box::new(Sample {
             address: self.runner.address(),
             clock,
@@ -89,20 +93,20 @@ impl Sampler {
             xids,
             backends: visible.clone().and_then(|()| answers.each(&activity, |row| Backend::read(row, next))),
             vacuums: answers.each(&vacuums, |row| row.get(0)),
-            prepared: answers.each(&prepared, |row| Prepared::read(row, next)),
+            prepared,
             slots: answers.each(&slots, |row| Slot::read(row, next)),
             senders: answers.each(&senders, Sender::read),
             wal: answers.one(&wal, Wal::read),
             overflow: Err(Gap::new(Status::Failed, "")),
-            counters: counters_are_cheap.then(|| read_counters(&answers, &counters)),
+            counters: counters_are_cheap.then(|| counters.read(&answers)),
             evidence: Arc::default(),
         });
-        let caches = answers.each(&caches, subxact::query::read_cache).ok();
+        let subxids = answers.each(&subxids, subxact::read_subxids).ok();
         drop(answers);
         self.tidy(&mut sample);
 
         sample.overflow = match visible {
-            Ok(()) => overflow::judge(&sample, caches, &mut self.prover, &mut self.runner).await?,
+            Ok(()) => overflow::judge(&sample, subxids, &mut self.prover, &mut self.runner).await?,
             Err(gap) => Err(gap),
         };
         // After the signals, so that it cannot use up their time. Then all backends are read once, in case one is in a
@@ -112,12 +116,12 @@ impl Sampler {
         }
         self.facts.learn_names(&mut self.runner, &sample).await?;
         sample.facts = self.facts.get();
-        self.vxids.fill(&mut self.runner, &mut sample, wanted_vxids).await?;
+        self.vxids.fill(&mut self.runner, &mut sample, &wants.vxids).await?;
         // The statistics collector of 13 and 14 writes a file for each request, and can hang.
         if !counters_are_cheap && pace.is_due(self.counters_read, 5, Duration::from_secs(5)) {
             self.counters_read = Some(Instant::now());
-            let answers = self.runner.run(&counters.iter().collect::<Vec<_>>()).await?;
-            sample.counters = Some(read_counters(&answers, &counters));
+            let answers = self.runner.run(&counters.all().collect::<Vec<_>>()).await?;
+            sample.counters = Some(counters.read(&answers));
         }
         Ok(sample)
     }
@@ -130,14 +134,6 @@ impl Sampler {
         let reason =
             format!("the role cannot see other sessions; run GRANT pg_monitor TO {role}; (it must have INHERIT)");
         Err(Gap::new(Status::Denied, reason))
-    }
-
-    fn counter_statements(&self) -> Vec<Statement> {
-        let facts = self.facts.get();
-        let mut statements =
-            vec![slru::query::statement(), counters::changed_rows_statement(facts.databases.keys().copied())];
-        statements.extend((facts.major() >= 14 && self.has_logical_slots).then(counters::spills_statement));
-        statements
     }
 
     /// Drops other exporters' polls from the sample, and notes what the next poll should ask for.
@@ -163,18 +159,5 @@ impl Sampler {
             let brief = backend.xact_start.is_some_and(|start| now.duration_since(start).as_secs() < 1);
             !(backend.application == APPLICATION_NAME && backend.xid.is_none() && brief)
         });
-    }
-}
-
-fn read_counters(answers: &Answers, statements: &[Statement]) -> Counters {
-    let changed_rows = answers.each(&statements[1], counters::read_changed_rows);
-    let unlisted = || Gap::new(Status::Failed, "the databases could not be listed");
-    Counters {
-        slrus: answers.each(&statements[0], slru::query::read),
-        changed_rows: changed_rows.and_then(|rows| if rows.is_empty() { Err(unlisted()) } else { Ok(rows) }),
-        spills: statements
-            .get(2)
-            .and_then(|spills| answers.each(spills, counters::read_spill).ok())
-            .unwrap_or_default(),
     }
 }

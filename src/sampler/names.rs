@@ -9,7 +9,7 @@ use super::batch::Runner;
 use crate::pg::{Failure, Oid};
 use crate::sample::Sample;
 use crate::sample::facts::{self, Facts, Names};
-use crate::signals::subxact;
+use crate::sample::subxact;
 
 const POLLS_BETWEEN: u32 = 30;
 
@@ -41,8 +41,9 @@ impl FactCache {
         self.polls_between =
             if self.refreshed.is_none() { POLLS_BETWEEN - chance % (POLLS_BETWEEN * 2 / 3) } else { POLLS_BETWEEN };
         self.refreshed = Some(Instant::now());
-        let (settings, helper) = (facts::settings_statement(), subxact::query::find_helper_statement());
-        let answers = runner.run(&[&settings, &helper]).await?;
+        let (settings, helper) = (facts::settings_statement(), subxact::find_helper_statement());
+        let may_identify = facts::may_identify_statement();
+        let answers = runner.run(&[&settings, &helper, &may_identify]).await?;
         let facts = Arc::make_mut(&mut self.facts);
         if let Ok(settings) = answers.each(&settings, facts::read_setting) {
             facts.settings = settings.into_iter().collect();
@@ -50,6 +51,11 @@ impl FactCache {
             facts.version = facts.number("server_version_num").map_or(facts.version, |version| version as u32);
         }
         facts.helper = answers.all(&helper, |rows| Ok(!rows.is_empty())).unwrap_or(facts.helper);
+        if answers.one(&may_identify, |row| row.flag(0)) == Ok(true) {
+            let identify = facts::system_identifier_statement();
+            let identifier = runner.run(&[&identify]).await?.one(&identify, |row| row.get(0));
+            facts.system_identifier = identifier.ok().or(facts.system_identifier);
+        }
         self.read_names(runner).await?;
         self.users.clear();
         self.databases.clear();

@@ -1,15 +1,15 @@
 //! Judges overflow by the best method that the node allows.
 
 use super::batch::Runner;
+use super::proof::{Prover, Top};
 use crate::pg::Failure;
 use crate::sample::activity::{Transaction, Writer};
+use crate::sample::subxact::{self, Method, Overflow, SubxidSummary, Subxids, Verdict};
 use crate::sample::{Gap, Reading, Sample, Status};
-use crate::signals::subxact::query::{self, Cache};
-use crate::signals::subxact::{Caches, Method, Overflow, Prover, Top, Verdict};
 
 pub async fn judge(
     sample: &Sample,
-    caches: Option<Vec<Cache>>,
+    subxids: Option<Vec<Subxids>>,
     prover: &mut Prover,
     runner: &mut Runner,
 ) -> Result<Reading<Overflow>, Failure> {
@@ -21,30 +21,30 @@ pub async fn judge(
         (Err(gap), _) => return Ok(Err(gap)),
         (_, Err(gap)) => return Ok(Err(gap.clone())),
     };
-    let cache_of = |writer: &Writer<'_>| match writer.transaction {
-        Transaction::Backend(backend) => caches.as_ref()?.iter().find(|cache| cache.pid == backend.pid),
+    let subxids_of = |writer: &Writer<'_>| match writer.transaction {
+        Transaction::Backend(backend) => subxids.as_ref()?.iter().find(|own| own.pid == backend.pid),
         Transaction::Prepared(_) => None,
     };
-    let summary = caches.as_ref().map(|caches| Caches {
-        overflowed: caches.iter().filter(|cache| cache.overflowed).count() as u64,
-        fullest: caches.iter().map(|cache| cache.count).max().unwrap_or(0),
+    let summary = subxids.as_ref().map(|subxids| SubxidSummary {
+        overflowed: subxids.iter().filter(|own| own.overflowed).count() as u64,
+        fullest: subxids.iter().map(|own| own.count).max().unwrap_or(0),
     });
-    let judged = |verdict, method| Ok(Ok(Overflow { verdict, method, caches: summary }));
+    let judged = |verdict, method| Ok(Ok(Overflow { verdict, method, subxids: summary }));
 
-    let overflowed = writers.iter().filter(|writer| cache_of(writer).is_some_and(|cache| cache.overflowed));
+    let overflowed = writers.iter().filter(|writer| subxids_of(writer).is_some_and(|own| own.overflowed));
     let overflowed: Vec<_> = overflowed.map(|writer| writer.xid).collect();
     if !overflowed.is_empty() {
         return judged(Verdict::Each(overflowed), Method::Backend);
     }
 
-    let top = |writer: &Writer<'_>| Top { xid: writer.xid, counted: cache_of(writer).map(|cache| cache.count) };
+    let top = |writer: &Writer<'_>| Top { xid: writer.xid, counted: subxids_of(writer).map(|own| own.count) };
     let tops: Vec<_> = writers.iter().map(top).collect();
-    let all_counted = caches.is_some() && tops.iter().all(|top| top.counted.is_some());
+    let all_counted = subxids.is_some() && tops.iter().all(|top| top.counted.is_some());
     let verdict = match prover.begin(&tops, next) {
         Ok(verdict) => verdict,
         Err(scan) => {
-            let statement = query::scan_statement(&scan);
-            match runner.run(&[&statement]).await?.each(&statement, query::read_scanned) {
+            let statement = subxact::scan_statement(&scan);
+            match runner.run(&[&statement]).await?.each(&statement, subxact::read_scanned) {
                 Ok(uncommitted) => prover.conclude(&tops, next, &scan, &uncommitted),
                 Err(gap) => return Ok(Err(gap)),
             }
@@ -66,11 +66,11 @@ async fn on_standby(sample: &Sample, runner: &mut Runner) -> Result<Reading<Over
     Ok(ask_helper(runner).await?.map(|overflowed| Overflow {
         verdict: if overflowed { Verdict::OneOf(Vec::new()) } else { Verdict::Clear },
         method: Method::Snapshot,
-        caches: None,
+        subxids: None,
     }))
 }
 
 async fn ask_helper(runner: &mut Runner) -> Result<Reading<bool>, Failure> {
-    let statement = query::helper_statement();
+    let statement = subxact::helper_statement();
     Ok(runner.run(&[&statement]).await?.one(&statement, |row| row.flag(0)))
 }

@@ -1,6 +1,6 @@
 //! Culprits' virtual transaction ids, each fetched once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use super::batch::Runner;
@@ -16,7 +16,12 @@ pub struct VxidCache {
 }
 
 impl VxidCache {
-    pub async fn fill(&mut self, runner: &mut Runner, sample: &mut Sample, wanted: &[Pid]) -> Result<(), Failure> {
+    pub async fn fill(
+        &mut self,
+        runner: &mut Runner,
+        sample: &mut Sample,
+        wanted: &BTreeSet<Pid>,
+    ) -> Result<(), Failure> {
         let Ok(backends) = &mut sample.backends else { return Ok(()) };
         let keys = || backends.iter().map(|backend| (backend.pid, backend.xact_start));
         self.known.retain(|known, _| keys().any(|key| key == *known));

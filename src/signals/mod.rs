@@ -1,21 +1,22 @@
-//! The five things that we watch. No signal imports another; `diagnose` combines them.
-//!
-//! Each has a `Tracker`, which lives as long as its node and turns samples into a `View`, and the metrics of that view.
+//! The things that we watch. No signal imports another; `diagnose` combines them.
 
+pub mod history;
 pub mod horizon;
+pub mod metric;
+mod observed;
+mod shape;
 pub mod slru;
 pub mod standby;
 pub mod subxact;
 pub mod walsender;
 
-use crate::label::label_enum;
+pub use observed::Observed;
+pub use shape::{Continuity, Input, Observe, Peers};
 
-label_enum! {
-    pub enum Signal {
-        Subxact,
-        Slru,
-        Horizon,
-        Standby,
-        Walsender,
-    }
+shape::signals! {
+    Subxact subxact,
+    Slru slru,
+    Horizon horizon,
+    Standby standby,
+    Walsender walsender,
 }

@@ -1,8 +1,8 @@
 //! Stories that need several nodes: who feeds whom, preflight, and failover.
 
 use super::*;
-use crate::diagnose::Confidence;
-use crate::diagnose::preflight::Outlook;
+use crate::findings::Confidence;
+use crate::findings::Outlook;
 use crate::sample::activity::Process;
 use Kind::{HorizonPinned, NodeDown, StandbyBlocked, SubxactOverflow, WalsenderStuck};
 use NodeState::{NotConsistent, SnapshotPending, TimedOut, Unreachable};

@@ -11,7 +11,7 @@ fn an_overflow_warns_then_pages_then_ends_once_it_has_been_clear_for_a_while() {
     assert_eq!(replay.polls(1).severity(SubxactOverflow), Some(Critical));
     assert_eq!(replay.commit().polls(30).finding(SubxactOverflow).unwrap().culprits[0].pid, Some(7));
     assert_eq!(replay.polls(1).severity(SubxactOverflow), None);
-    let Some(Event::Ended(episode)) = replay.events.last() else { panic!() };
+    let Some(Change::Ended(episode)) = replay.changes.last() else { panic!() };
     assert_eq!((episode.severity, episode.duration_seconds), (Some(Critical), 301.0));
 }
 
@@ -23,7 +23,7 @@ fn short_overflows_count_as_one_only_while_they_fill_half_the_samples() {
             replay.overflow(pid).polls(2).commit().polls(clear);
         }
         assert_eq!(replay.severity(SubxactOverflow), expected);
-        let totals = replay.node().overflow_totals.unwrap();
+        let totals = replay.node().views.subxact.totals.unwrap();
         assert_eq!((totals.episodes, totals.overflowed), (20, Duration::from_secs(40)));
     }
 }
@@ -35,11 +35,11 @@ fn a_flood_of_overflows_is_summed_up_in_the_log_and_none_is_lost() {
         replay.overflow(pid).polls(1).commit().polls(2);
     }
     replay.polls(60);
-    let count = |test: fn(&Event) -> u64| replay.events.iter().map(test).sum::<u64>();
-    let ended = count(|event| matches!(event, Event::Ended(_)).into());
-    let summed_up = count(|event| if let Event::Unlogged { overflows, .. } = event { *overflows } else { 0 });
+    let count = |test: fn(&Change) -> u64| replay.changes.iter().map(test).sum::<u64>();
+    let ended = count(|event| matches!(event, Change::Ended(_)).into());
+    let summed_up = count(|event| if let Change::Unlogged { overflows, .. } = event { *overflows } else { 0 });
     assert_eq!(ended + summed_up, 100);
-    assert!(count(|event| (!matches!(event, Event::EndedQuietly(_))).into()) < 25);
+    assert!(count(|event| (!matches!(event, Change::EndedQuietly(_))).into()) < 25);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn an_outage_neither_ends_a_finding_nor_starts_one_nor_counts_a_second_episode()
     assert_eq!(replay.severity(NodeDown), Some(Warning));
     let finding = replay.polls(40).finding(SubxactOverflow).unwrap();
     assert!(!finding.stale && finding.severity == Critical);
-    let totals = replay.node().overflow_totals.unwrap();
+    let totals = replay.node().views.subxact.totals.unwrap();
     assert_eq!((totals.episodes, totals.overflowed), (1, Duration::from_secs(680)));
 }
 
@@ -76,7 +76,7 @@ fn a_jump_of_the_wall_clock_moves_no_timer() {
         replay.polls(1).now.wall -= SignedDuration::from_hours(2 * hours);
         let finding = replay.polls(10).finding(SubxactOverflow).unwrap();
         assert_eq!((finding.severity, finding.duration_seconds), (Warning, 40.0));
-        assert_eq!(replay.node().overflow_totals.unwrap().overflowed, Duration::from_secs(41));
+        assert_eq!(replay.node().views.subxact.totals.unwrap().overflowed, Duration::from_secs(41));
     }
 }
 
@@ -98,7 +98,7 @@ fn a_pending_standby_is_blocked_rather_than_down_and_a_restart_does_not_resolve_
         .failures(10, NodeState::Unreachable)
         .failures(5, NodeState::Starting)
         .failures(200, NodeState::SnapshotPending);
-    assert_eq!(replay.events.iter().filter(|event| matches!(event, Event::Started(_) | Event::Ended(_))).count(), 1);
+    assert_eq!(replay.changes.iter().filter(|event| matches!(event, Change::Started(_) | Change::Ended(_))).count(), 1);
     assert_eq!(replay.severity(NodeDown), None);
 }
 
@@ -142,7 +142,7 @@ fn waiters_are_critical_only_as_a_fifth_of_the_active_sessions() {
         };
         replay.sample.backends = Ok((0..active).map(backend).collect());
         assert_eq!(replay.polls(70).severity(SlruContention), expected);
-        assert_eq!(replay.node().slru.as_ref().unwrap().slrus[0].waits.unwrap().total, Duration::from_secs(210));
+        assert_eq!(replay.node().views.slru.as_ref().unwrap().slrus[0].waits.unwrap().total, Duration::from_secs(210));
     }
 }
 
@@ -163,7 +163,7 @@ fn a_pin_is_judged_by_its_dead_rows_and_stays_exact_as_history_thins() {
     assert!(replay.polls(100).finding(HorizonPinned).unwrap().stale);
     replay.counters().changed_rows = counts;
     assert_eq!(replay.polls(100).severity(HorizonPinned), Some(Critical));
-    assert_eq!(replay.node().horizon.as_ref().unwrap().dead_rows, Some(15_000_000));
+    assert_eq!(replay.node().views.horizon.horizon.as_ref().unwrap().dead_rows, Some(15_000_000));
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn a_transaction_that_renews_its_snapshot_pins_nothing_for_long() {
         replay.assign_xids(1);
     });
     assert!(replay.node().findings.is_empty());
-    assert_eq!(replay.node().horizon.as_ref().unwrap().oldest_transaction, Duration::from_secs(3_999));
+    assert_eq!(replay.node().views.horizon.horizon.as_ref().unwrap().oldest_transaction, Duration::from_secs(3_999));
 }
 
 #[test]
@@ -192,10 +192,44 @@ fn a_server_that_answers_every_other_poll_still_raises_findings() {
 
 #[test]
 fn an_overflow_found_at_start_is_not_called_healthy() {
-    use crate::render::status::{Health, Status};
+    use crate::render::wire::{Health, Overview};
 
-    let health = |replay: &Replay| Status::of(&[replay.engine.snapshot()]).health;
+    let health = |replay: &Replay| Overview::of(&[replay.snapshot()]).health();
     assert_eq!(health(Replay::new().overflow(7).polls(2)), Health::Unknown);
     assert_eq!(health(Replay::new().polls(2)), Health::Ok);
     assert_eq!(health(Replay::new().polls(40).overflow(7).polls(2)), Health::Ok);
+}
+
+#[test]
+fn without_the_row_counters_one_holder_is_stale_while_another_is_still_judged() {
+    let mut replay = Replay::with_slot();
+    replay.slot().catalog_xmin = Some(Xid(1_000));
+    replay.assign_xids(600_000_000);
+    replay.begin(7);
+    replay.polls_with(310, |replay| replay.counters().changed_rows.as_mut().unwrap()[0].1 += 5_000);
+    replay.counters().changed_rows = Err(crate::sample::Gap::new(crate::sample::Status::Failed, "staged"));
+    let findings = replay.polls(100).node().findings.iter().filter(|finding| finding.kind == HorizonPinned);
+    let staleness: Vec<_> = findings.map(|finding| (finding.subject.as_str(), finding.stale)).collect();
+    assert_eq!(staleness, [("session", true), ("slot_catalog", false)]);
+}
+
+#[test]
+fn a_slow_login_and_then_a_hung_query_are_not_an_overdue_poll() {
+    let mut replay = Replay::new();
+    let slower = crate::config::Cluster { poll_timeout: Duration::from_secs(30), ..(*replay.engine.config).clone() };
+    replay.polls(1).engine.configure(slower.into());
+    for polls in [0, 1] {
+        let began = replay.polls(polls).now.instant;
+        let overdue =
+            [59, 70].map(|seconds| replay.node().polls.overdue(began + Duration::from_secs(seconds)).as_secs());
+        assert_eq!(overdue, [0, 10]);
+    }
+}
+
+#[test]
+fn without_the_next_xid_there_is_no_list_of_writers() {
+    let mut replay = Replay::new();
+    replay.begin(7);
+    replay.sample.xids = Err(crate::sample::Gap::new(crate::sample::Status::Failed, "staged"));
+    assert!(replay.sample.writers().is_err());
 }

@@ -1,13 +1,13 @@
 //! Every output for a few fixed stories, kept in tests/golden/. A difference there is one that users will see.
 
 use super::*;
-use crate::daemon::Reloads;
+use crate::engine::Reloads;
 use crate::render::metrics;
-use crate::render::status::Status;
 use crate::render::terminal::Terminal;
+use crate::render::wire::{self, Overview};
 use crate::sample::activity::Prepared;
+use crate::sample::subxact::SubxidSummary;
 use crate::sample::{self, Gap};
-use crate::signals::subxact::Caches;
 
 fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap() + "\n"
@@ -23,13 +23,14 @@ fn steady(exposition: &str) -> String {
 }
 
 fn assert_outputs(story: &str, replay: &Replay) {
-    let clusters = vec![replay.engine.snapshot()];
-    let (status, preflight) = (Status::of(&clusters), replay.preflight());
-    let ended = replay.events.iter().filter_map(|event| match event {
-        Event::Ended(episode) | Event::EndedQuietly(episode) => Some(episode),
+    let clusters = vec![replay.snapshot()];
+    let (status, preflight) = (Overview::of(&clusters), wire::Preflight::from(&replay.preflight()));
+    let ended = replay.changes.iter().filter_map(|event| match event {
+        Change::Ended(episode) | Change::EndedQuietly(episode) => Some(episode),
         _ => None,
     });
-    let episodes: Vec<_> = clusters[0].nodes.iter().flat_map(|node| &node.open_episodes).chain(ended).collect();
+    let episodes: Vec<_> =
+        clusters[0].nodes.iter().flat_map(|node| &node.open_episodes).chain(ended).map(wire::Episode::from).collect();
     let reloads = Reloads { successful: true, last_success: jiff::Timestamp::UNIX_EPOCH };
     for (file, output) in [
         ("status.json", json(&status)),
@@ -37,7 +38,7 @@ fn assert_outputs(story: &str, replay: &Replay) {
         ("preflight.json", json(&preflight)),
         ("check.txt", Terminal::new(false).check(&status)),
         ("preflight.txt", Terminal::new(false).preflight(&preflight)),
-        ("metrics.txt", steady(&metrics::render(clusters.clone(), reloads))),
+        ("metrics.txt", steady(&metrics::render(clusters.clone(), reloads, 0))),
     ] {
         assert_current(&format!("tests/golden/{story}/{file}"), &output);
     }
@@ -48,7 +49,7 @@ fn cluster() -> Replay {
     let mut replay = Replay::with_slot();
     replay.set("block_size", "8192").set("subtransaction_buffers", "32").set("wal_sender_timeout", "60000");
     replay.set("idle_in_transaction_session_timeout", "0").set("transaction_timeout", "0");
-    replay.sample.overflow.as_mut().unwrap().caches = Some(Caches { overflowed: 0, fullest: 3 });
+    replay.sample.overflow.as_mut().unwrap().subxids = Some(SubxidSummary { overflowed: 0, fullest: 3 });
     replay.counters().spills.push(("cdc".into(), 4_096));
     replay.slot().safe_bytes = Some(1 << 40);
     replay.connect(6, Some(Lsn(1_000)), "WalSenderWaitForWal").add_standby("standby").on("primary").polls(200);

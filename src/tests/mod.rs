@@ -1,24 +1,28 @@
 //! Tests of the whole program that need no server: replayed stories, and the files that are made from the source.
 
+mod alerts;
 mod clusters;
 mod counters;
 mod findings;
 mod golden;
+mod layers;
+mod references;
 mod replay;
 mod senders;
 mod server;
+mod wire;
 
 use std::path::Path;
 use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use crate::diagnose::{Kind, Severity};
-use crate::engine::Event;
+use crate::base::position::{Lsn, Xid};
+use crate::findings::Change;
+use crate::findings::{Kind, Severity};
 use crate::pg::NodeState;
-use crate::position::{Lsn, Xid};
 use crate::sample::activity::Backend;
-use crate::signals::subxact::Verdict;
+use crate::sample::subxact::Verdict;
 use replay::Replay;
 use server::DATABASE;
 

@@ -8,16 +8,16 @@ use std::sync::Arc;
 
 use super::server::Server;
 use super::*;
+use crate::base::time::Now;
 use crate::config;
-use crate::diagnose::Finding;
-use crate::diagnose::preflight::{Preflight, preflight};
-use crate::engine::{Engine, Timing};
+use crate::engine::NodeSnapshot;
+use crate::engine::{ClusterSnapshot, Engine, Event, Timing};
+use crate::findings::Finding;
+use crate::findings::Preflight;
 use crate::pg::Failure;
 use crate::sample::activity::Process;
 use crate::sample::replication::Sender;
 use crate::sample::{Gap, Poll, Role, Status};
-use crate::snapshot::NodeSnapshot;
-use crate::time::Now;
 
 /// A standby's walsender has this pid, plus the standby's place among the nodes.
 const FIRST_SENDER: i32 = 9_000;
@@ -25,7 +25,7 @@ const FIRST_SENDER: i32 = 9_000;
 pub struct Replay {
     pub engine: Engine,
     pub now: Now,
-    pub events: Vec<Event>,
+    pub changes: Vec<Change>,
     servers: Vec<Server>,
     selected: usize,
 }
@@ -50,7 +50,7 @@ impl Replay {
         cluster.labels = vec![("team".into(), "payments".into())];
         let now = Now { wall: "2026-03-01T03:00:00Z".parse().unwrap(), ..Now::read() };
         let engine = Engine::new(Arc::new(cluster));
-        let mut replay = Replay { engine, now, events: Vec::new(), servers: Vec::new(), selected: 0 };
+        let mut replay = Replay { engine, now, changes: Vec::new(), servers: Vec::new(), selected: 0 };
         replay.add_primary("primary");
         replay
     }
@@ -135,7 +135,11 @@ impl Replay {
             self.replicate();
             for index in 0..self.servers.len() {
                 let step = self.engine.step(&self.servers[index].name, self.poll(index), Timing::default(), self.now);
-                self.events.extend(step.events);
+                for event in step.unwrap().events {
+                    if let Event::Episode(change) = event {
+                        self.changes.push(*change);
+                    }
+                }
             }
             self.now.instant += Duration::from_secs(1);
             self.now.wall += SignedDuration::from_secs(1);
@@ -205,7 +209,7 @@ impl Replay {
     }
 
     pub fn node(&self) -> &NodeSnapshot {
-        &self.engine.nodes[self.selected].snapshot
+        &self.engine.snapshots()[self.selected]
     }
 
     pub fn finding(&self, kind: Kind) -> Option<&Finding> {
@@ -223,6 +227,10 @@ impl Replay {
     }
 
     pub fn preflight(&self) -> Preflight {
-        preflight(&self.engine, self.now)
+        self.snapshot().preflight(self.now.instant)
+    }
+
+    pub fn snapshot(&self) -> ClusterSnapshot {
+        ClusterSnapshot { config: self.engine.config.clone(), nodes: self.engine.snapshots().to_vec() }
     }
 }

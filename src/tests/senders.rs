@@ -54,7 +54,7 @@ impl Replay {
     }
 
     fn senders(&self) -> &[SenderView] {
-        &self.node().walsender.as_ref().unwrap().senders
+        &self.node().views.walsender.as_ref().unwrap().senders
     }
 
     fn sender(&self) -> &SenderView {
@@ -101,7 +101,7 @@ fn a_sender_that_times_out_and_starts_over_is_one_stall_with_its_restarts() {
     let sender = replay.sender();
     assert_eq!((sender.state, sender.restarts, sender.stalled.as_secs()), (State::DecodeStalled, 10, 659));
     assert_eq!(replay.severity(WalsenderStuck), Some(Critical));
-    assert_eq!(replay.events.iter().filter(|event| matches!(event, Event::Started(_) | Event::Ended(_))).count(), 1);
+    assert_eq!(replay.changes.iter().filter(|event| matches!(event, Change::Started(_) | Change::Ended(_))).count(), 1);
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn retention_that_rises_and_falls_is_no_risk_but_one_that_only_rises_is() {
             slot.safe_bytes = Some((1 << 30) - end.since(slot.restart.unwrap()) as i64);
         });
         assert_eq!(replay.severity(SlotAtRisk), expected);
-        assert!(expected.is_some() || replay.events.iter().all(|event| !matches!(event, Event::Started(_))));
+        assert!(expected.is_some() || replay.changes.iter().all(|event| !matches!(event, Change::Started(_))));
     }
 }
 

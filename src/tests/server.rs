@@ -6,9 +6,9 @@ use super::*;
 use crate::sample::counters::Counters;
 use crate::sample::facts::Facts;
 use crate::sample::replication::Wal;
+use crate::sample::slru::{SUBTRANSACTION, SlruCounters};
+use crate::sample::subxact::{Method, Overflow};
 use crate::sample::{Clock, Role, Sample, Xids};
-use crate::signals::slru::{SUBTRANSACTION, SlruCounters};
-use crate::signals::subxact::{Method, Overflow};
 
 pub const DATABASE: u32 = 5;
 pub const USER: u32 = 10;
@@ -34,7 +34,7 @@ impl Server {
         };
         let sample = Sample {
             address: None,
-            clock: Clock { role: Role::Primary, now, sees_all: true },
+            clock: Clock { role: Role::Primary, now, started: now, sees_all: true },
             facts: Arc::new(facts),
             xids: Ok(Xids { next: Xid(1_000), oldest_running: Xid(1_000) }),
             backends: Ok(Vec::new()),
@@ -43,7 +43,7 @@ impl Server {
             slots: Ok(Vec::new()),
             senders: Ok(Vec::new()),
             wal: Ok(Wal { logical: Lsn(1_000), physical: Lsn(1_000) }),
-            overflow: Ok(Overflow { verdict: Verdict::Clear, method: Method::Backend, caches: None }),
+            overflow: Ok(Overflow { verdict: Verdict::Clear, method: Method::Backend, subxids: None }),
             counters: Some(Counters {
                 slrus: Ok(vec![SlruCounters { name: SUBTRANSACTION.into(), hits: 0, reads: 0 }]),
                 changed_rows: Ok(vec![(DATABASE, 0)]),

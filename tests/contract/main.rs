@@ -11,3 +11,9 @@ use lab::Port;
 fn absent_node(port: &Port) -> String {
     format!("[[cluster]]\nname = 'lab'\n[[cluster.node]]\nname = 'absent'\ndsn = 'host=127.0.0.1 port={port}'\n")
 }
+
+#[test]
+fn a_failure_on_one_major_does_not_hide_the_others() {
+    let outcome = std::panic::catch_unwind(|| lab::on_majors([13, 14, 15], |major| assert_eq!(major, 14)));
+    assert_eq!(outcome.unwrap_err().downcast_ref::<String>().unwrap(), "failed on PostgreSQL [13, 15]");
+}

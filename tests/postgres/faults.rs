@@ -9,9 +9,9 @@ use lab::{Exporter, Metrics, Node, Port, Proxy, Session, Signal, config_for, new
 const TIMEOUT: &str = "poll_timeout=3s";
 
 /// Through a proxy to the first node. Returns once every node is up.
-fn watch_through(proxy: &Proxy, nodes: &[&Node]) -> Exporter {
+fn watch_through(proxy: &Proxy, nodes: &[&Node], settings: &str) -> Exporter {
     let [direct, proxied] = [&nodes[0].port, &proxy.port].map(|port| format!("port={port}"));
-    let exporter = Exporter::with_config(&config_for(nodes, TIMEOUT).replace(&direct, &proxied));
+    let exporter = Exporter::with_config(&config_for(nodes, settings).replace(&direct, &proxied));
     exporter.until("every node", |metrics| metrics.select("up").iter().all(|(_, up)| *up == 1.0));
     exporter
 }
@@ -97,7 +97,7 @@ fn a_stopped_server_times_out_while_the_others_keep_their_pace() {
     let (primary, mut other) = (Node::primary(newest()), Node::primary(newest()));
     other.name = "other".into();
     let proxy = Proxy::to(&primary);
-    let exporter = watch_through(&proxy, &[&primary, &other]);
+    let exporter = watch_through(&proxy, &[&primary, &other], TIMEOUT);
     let before = exporter.metrics();
     primary.signal_all(Signal::SIGSTOP);
     assert_becomes(&exporter, "primary", "timed_out");
@@ -116,7 +116,7 @@ fn a_stopped_server_times_out_while_the_others_keep_their_pace() {
 fn a_connection_that_goes_silent_is_replaced() {
     let primary = Node::primary(newest());
     let proxy = Proxy::to(&primary);
-    let exporter = watch_through(&proxy, &[&primary]);
+    let exporter = watch_through(&proxy, &[&primary], TIMEOUT);
     proxy.silence();
     exporter.until_logged("state=\"timed_out\"");
     exporter.until("recovery", |metrics| metrics.value("poll_failures_total") > 0.0 && metrics.value("up") == 1.0);
@@ -127,13 +127,14 @@ fn a_connection_that_goes_silent_is_replaced() {
 fn a_login_that_is_never_answered_is_given_up_in_the_end() {
     let primary = Node::primary(newest());
     let proxy = Proxy::to(&primary);
-    let exporter = watch_through(&proxy, &[&primary]);
+    let exporter = watch_through(&proxy, &[&primary], "poll_timeout=700ms");
+    let before = proxy.connections();
     proxy.silence_next_too();
-    until("the second login", || proxy.connections() == 2);
+    until("the second login", || proxy.connections() == before + 1);
     assert_becomes(&exporter, "primary", "timed_out");
-    exporter.throughout(30, |_| assert_eq!(proxy.connections(), 2));
+    exporter.throughout(30, |_| assert_eq!(proxy.connections(), before + 1));
     exporter.until_value("up", 1.0);
-    assert_eq!(proxy.connections(), 3);
+    assert!(proxy.connections() > before + 1);
 }
 
 #[test]
@@ -249,29 +250,4 @@ fn refusals_in_german_and_latin_1_keep_their_meaning() {
     exporter.until_present("node_state pg_node=blocked state=snapshot_pending");
     exporter.until_logged("Passwort-Authentifizierung");
     exporter.until_logged("28P01");
-}
-
-#[test]
-fn a_process_that_has_stopped_polling_says_so() {
-    let primary = Node::primary(newest());
-    let (folder, mut command) = (lab::Folder::create(), lab::command());
-    let port = Port::claim();
-    let config = config_for(&[&primary], "poll_timeout=500ms");
-    command
-        .arg("--config.file")
-        .arg(folder.write("config.toml", config))
-        .arg(format!("--web.listen-address=127.0.0.1:{port}"));
-    // The pollers' thread blocks on its first log line, since the pipe is already full and nobody reads it.
-    let (_reader, mut writer) = std::io::pipe().unwrap();
-    writer.write_all(&[b'\n'; 65_536]).unwrap();
-    let mut child = command.stderr(writer).spawn().unwrap();
-    let url = |path| format!("http://127.0.0.1:{port}{path}");
-    let outcome = std::panic::catch_unwind(|| {
-        until("the health check to fail", || lab::get(&url("/-/healthy")).is_ok_and(|(status, _)| status == 503));
-        assert!(Metrics::parse(lab::get(&url("/metrics")).unwrap().1).value("poll_overdue_seconds") >= 10.0);
-        assert_eq!(lab::get(&url("/api/v1/clusters/lab/preflight")).unwrap().0, 503);
-    });
-    child.kill().unwrap();
-    child.wait().unwrap();
-    outcome.unwrap();
 }

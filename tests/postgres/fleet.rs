@@ -38,7 +38,8 @@ fn reloads_under_scrapes_keep_unchanged_nodes_and_a_bad_one_changes_nothing() {
 
     exporter.folder.write("conf.d/billing.toml", "[[cluster]]\nname = 'billing'\ndsn = password=SECRET");
     assert_eq!(until_unbroken("config_last_reload_successful", Some(0.0)).value("up pg_cluster=billing"), 1.0);
-    assert!(exporter.log().contains("billing.toml: line 3") && !exporter.log().contains("SECRET"));
+    exporter.until_logged("billing.toml: line 3");
+    assert!(!exporter.log().contains("SECRET"));
 
     std::fs::remove_file(exporter.folder.join("conf.d/billing.toml")).unwrap();
     exporter.folder.write("config.toml", format!("poll_timeout = '4s'\n{top}overflow_page_after = '0s'\n"));

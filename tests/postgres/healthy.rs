@@ -1,6 +1,6 @@
 //! No finding at all, with timers so short that a wrong condition cannot hide behind them.
 
-use lab::{Exporter, Node, Process, Session, Signal, newest, on_every_major, until};
+use lab::{Exporter, Node, Process, Session, Signal, on_every_major, until};
 
 const IMPATIENT: &str = "overflow_warn_after=0s contention_after=1s standby_blocked_after=0s horizon_after=0s blind_after=3s walsender_warn_after=4s";
 
@@ -42,7 +42,7 @@ fn ordinary_loads_are_quiet() {
         format!("{account}BEGIN;\n{}END;", format!("SAVEPOINT s;\n{update}RELEASE s;\n").repeat(3)),
         format!("\\set a :client_id * 20000 + random(1, 10000)\nBEGIN ISOLATION LEVEL SERIALIZABLE;\n{update}END;"),
     ];
-    for major in [lab::majors()[0], newest()] {
+    lab::on_oldest_and_newest(|major| {
         let primary = Node::primary_with(major, "autovacuum = on");
         primary.create_pgbench_tables();
         crate::install_helper(&primary);
@@ -54,12 +54,12 @@ fn ordinary_loads_are_quiet() {
             assert!(assert_quiet(&exporter, 40).value("xids_assigned_total pg_node=primary") > before + 100.0);
             assert!(load.exit_status().is_none(), "{}", primary.folder.read("pgbench.log"));
         }
-    }
+    });
 }
 
 #[test]
 fn maintenance_a_delayed_standby_and_wal_in_another_database_are_quiet() {
-    for major in [lab::majors()[0], newest()] {
+    lab::on_oldest_and_newest(|major| {
         let primary = Node::primary(major);
         primary.run("CREATE TABLE big AS SELECT generate_series(1, 200000) i; DELETE FROM big WHERE i % 2 = 0");
         primary.run("CREATE DATABASE elsewhere");
@@ -105,7 +105,7 @@ fn maintenance_a_delayed_standby_and_wal_in_another_database_are_quiet() {
         );
         assert_quiet(&exporter, 1);
         backup.children().into_iter().for_each(|pid| lab::signal(pid, Signal::SIGKILL));
-    }
+    });
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod commands;
 mod connections;
 mod faults;
 mod fleet;
+mod footing;
 mod harmless;
 mod healthy;
 mod horizon;

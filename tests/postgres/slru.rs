@@ -51,7 +51,7 @@ fn counters_match_the_servers_under_the_new_names_and_a_reset_makes_no_spike() {
 
 #[test]
 fn contention_that_shows_only_in_hits_is_blamed_on_the_overflow() {
-    for major in [lab::majors()[0], newest()] {
+    lab::on_oldest_and_newest(|major| {
         let primary = Node::primary(major);
         let exporter = Exporter::watch(&[&primary], CONTENTION);
         let mut batch = primary.overflow();
@@ -66,7 +66,7 @@ fn contention_that_shows_only_in_hits_is_blamed_on_the_overflow() {
         batch.run("COMMIT");
         exporter.until_clear();
         drop(load);
-    }
+    });
 }
 
 #[test]

@@ -1,12 +1,12 @@
 use lab::{Exporter, Node, Prometheus, dashboards, newest};
 
 #[test]
-fn every_query_returns_data_from_whole_scrapes() {
+fn from_17_every_query_returns_data_from_whole_scrapes() {
     every_query_returns_data_in_some_incident_and_two_exporters_double_nothing(Prometheus::static_targets);
 }
 
 #[test]
-fn every_query_returns_data_from_one_target_per_cluster() {
+fn from_17_every_query_returns_data_from_one_target_per_cluster() {
     every_query_returns_data_in_some_incident_and_two_exporters_double_nothing(Prometheus::discovered_targets);
 }
 

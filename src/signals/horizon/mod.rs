@@ -4,11 +4,10 @@ mod metrics;
 mod pins;
 mod track;
 
-pub use metrics::METRICS;
 pub use pins::{Owner, Pin, pins};
-pub use track::{Held, Tracker, View};
+pub use track::{Held, Horizon, Tracker, View};
 
-use crate::label::label_enum;
+use crate::base::label::label_enum;
 
 label_enum! {
     pub enum Holder {

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::Holder;
+use crate::base::position::Xid;
 use crate::pg::Oid;
-use crate::position::Xid;
 use crate::sample::activity::{Backend, Prepared, Process};
 use crate::sample::replication::Slot;
 use crate::sample::{Reading, Sample};
@@ -24,16 +24,16 @@ pub struct Pin<'a> {
     /// A snapshot pins only its own database. An XID pins all, since every new snapshot inherits it.
     pub only_in: Option<Oid>,
     /// It holds no more than some writer's XID already does, so that writer is to blame.
-    pub heir: bool,
+    pub inherited: bool,
 }
 
-/// Oldest first, heirs after those that they inherit from.
+/// Oldest first, and an inherited pin after the writer that it comes from.
 pub fn pins(sample: &Sample) -> Reading<Vec<Pin<'_>>> {
     let writers: HashSet<Xid> = sample.writers()?.iter().map(|writer| writer.xid).collect();
     let vacuums = sample.vacuums.as_ref()?;
     let mut pins = Vec::new();
     let mut add = |holder, owner, xid: Option<Xid>, only_in, own: bool| {
-        pins.extend(xid.map(|xid| Pin { holder, owner, xid, only_in, heir: !own && writers.contains(&xid) }));
+        pins.extend(xid.map(|xid| Pin { holder, owner, xid, only_in, inherited: !own && writers.contains(&xid) }));
     };
     for backend in sample.backends.as_ref()? {
         let owner = Owner::Backend(backend);
@@ -59,6 +59,6 @@ pub fn pins(sample: &Sample) -> Reading<Vec<Pin<'_>>> {
         add(Holder::Slot, Owner::Slot(slot), slot.xmin, None, false);
         add(Holder::SlotCatalog, Owner::Slot(slot), slot.catalog_xmin, None, false);
     }
-    pins.sort_by_key(|pin| (pin.xid, pin.heir));
+    pins.sort_by_key(|pin| (pin.xid, pin.inherited));
     Ok(pins)
 }

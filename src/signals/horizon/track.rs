@@ -1,24 +1,37 @@
 //! How long each pin has lasted, and how many rows have died behind it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use strum::VariantArray;
 
 use super::{Holder, Owner, Pin, pins};
-use crate::history::{History, Rows, rows_in};
+use crate::base::position::Xid;
+use crate::base::time::Now;
 use crate::pg::Oid;
-use crate::position::Xid;
 use crate::sample::activity::Process;
 use crate::sample::evidence::TransactionKey;
-use crate::sample::{Reading, Sample};
-use crate::time::Now;
+use crate::sample::facts::Facts;
+use crate::sample::{Gap, Reading, Sample};
+use crate::signals::history::{History, Rows, rows_in};
+use crate::signals::metric::Descriptor;
+use crate::signals::{Continuity, Input, Observe};
 
 /// Pins of one holder that are measured. Younger ones in other databases can matter more than the oldest.
 const PINS_MEASURED: usize = 32;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct View {
+    pub next_xid: Option<Xid>,
+    pub facts: Option<Arc<Facts>>,
+    pub horizon: Reading<Horizon>,
+}
+
+#[derive(Debug)]
+pub struct Horizon {
+    /// Oldest first.
+    pub held: Vec<Held>,
     pub oldest_transaction: Duration,
     pub oldest_xid_age: u64,
     pub holders: Vec<Summary>,
@@ -54,7 +67,7 @@ struct Origin {
 
 /// How long a transaction has held its oldest pin. The server's clock dates it once; after that, a jump cannot age it.
 #[derive(Clone, Copy, Debug)]
-struct Tenure {
+struct PinAge {
     pin: Option<Xid>,
     seen: Instant,
     before: Duration,
@@ -63,14 +76,35 @@ struct Tenure {
 #[derive(Debug, Default)]
 pub struct Tracker {
     origins: HashMap<Xid, Origin>,
-    transactions: HashMap<TransactionKey, Tenure>,
-    /// Of the latest sample, oldest first.
-    pub held: Vec<Held>,
+    transactions: HashMap<TransactionKey, PinAge>,
+}
+
+impl Observe for Tracker {
+    type View = View;
+
+    const HEADING: &str = "Transactions and the xmin horizon";
+    const METRICS: &[Descriptor<View>] = super::metrics::METRICS;
+
+    fn observe(&mut self, input: &Input<'_>) -> View {
+        if input.continuity == Continuity::OtherCluster {
+            *self = Tracker::default();
+        }
+        let sample = input.sample.as_ref().ok();
+        View {
+            next_xid: sample.and_then(|sample| Some(sample.xids.as_ref().ok()?.next)),
+            facts: sample.map(|sample| sample.facts.clone()),
+            horizon: input.sample.clone().and_then(|sample| self.measure(sample, input.history, input.now)),
+        }
+    }
+
+    fn gap(view: &View) -> Option<&Gap> {
+        view.horizon.as_ref().err()
+    }
 }
 
 impl Tracker {
-    pub fn observe(&mut self, sample: &Sample, history: &History, now: Now) -> Reading<View> {
-        self.held.clear();
+    fn measure(&mut self, sample: &Sample, history: &History, now: Now) -> Reading<Horizon> {
+        let mut held = Vec::new();
         let (xids, pins) = (sample.xids.as_ref()?, pins(sample)?);
         self.follow_transactions(sample, now);
         let counted = sample.is_primary() && sample.facts.setting("track_counts") != Some("off");
@@ -79,17 +113,17 @@ impl Tracker {
         let mut origins = HashMap::new();
         let mut holders = Vec::with_capacity(Holder::VARIANTS.len());
         for &holder in Holder::VARIANTS {
-            let first = self.held.len();
-            // Every running query is an heir of the oldest writer, so sessions that only inherit are left out.
+            let first = held.len();
+            // Every running query inherits the oldest writer's XID, so sessions that only inherit are left out.
             let own = pins.iter().enumerate().filter(|(_, pin)| pin.holder == holder);
-            for (index, pin) in own.filter(|(_, pin)| !pin.heir || holder != Holder::Session).take(PINS_MEASURED) {
+            for (index, pin) in own.filter(|(_, pin)| !pin.inherited || holder != Holder::Session).take(PINS_MEASURED) {
                 let origin: &mut Origin =
                     origins.entry(pin.xid).or_insert_with(|| self.origins.remove(&pin.xid).unwrap_or_default());
                 origin.passed = origin.passed.or_else(|| history.passed_xid(pin.xid));
                 origin.rows = origin.rows.take().or_else(|| history.rows_at(pin.xid));
                 // A slot's catalog_xmin holds back only the catalogs, whose changes we cannot count.
                 let dead = rows.filter(|_| holder != Holder::SlotCatalog).map(|rows| dead_rows(pin, origin, rows));
-                self.held.push(Held {
+                held.push(Held {
                     index,
                     age_xids: xids.next.since(pin.xid),
                     pinned: self.pinned(pin, origin, now),
@@ -97,16 +131,17 @@ impl Tracker {
                     worst_database: dead.and_then(|(_, database)| database),
                 });
             }
-            let (age_xids, pinned) = self.held.get(first).map(|held| (held.age_xids, held.pinned)).unwrap_or_default();
+            let (age_xids, pinned) = held.get(first).map(|held| (held.age_xids, held.pinned)).unwrap_or_default();
             holders.push(Summary { holder, age_xids, pinned });
         }
         self.origins = origins;
-        self.held.sort_by_key(|held| held.index);
-        Ok(View {
+        held.sort_by_key(|held| held.index);
+        Ok(Horizon {
             oldest_transaction: oldest_transaction(sample)?,
             oldest_xid_age: xids.next.since(xids.oldest_running),
             holders,
-            dead_rows: rows.map(|_| self.held.iter().filter_map(|held| held.dead_rows).max().unwrap_or(0)),
+            dead_rows: rows.map(|_| held.iter().filter_map(|held| held.dead_rows).max().unwrap_or(0)),
+            held,
         })
     }
 
@@ -117,21 +152,21 @@ impl Tracker {
             sample.prepared.iter().flatten().map(|prepared| (Owner::Prepared(prepared), Some(prepared.xid), None));
         let follow = |(owner, xid, xmin): (Owner<'_>, Option<Xid>, Option<Xid>)| {
             let (key, pin) = (key(owner)?, xid.into_iter().chain(xmin).min());
-            let tenure = match self.transactions.get(&key) {
-                None => Tenure { pin, seen: now.instant, before: sample.age(key.1?) },
-                Some(known) if known.pin == pin || known.pin.is_some() && pin == xid => Tenure { pin, ..*known },
+            let age = match self.transactions.get(&key) {
+                None => PinAge { pin, seen: now.instant, before: sample.age(key.1?) },
+                Some(known) if known.pin == pin || known.pin.is_some() && pin == xid => PinAge { pin, ..*known },
                 // A READ COMMITTED transaction renews its snapshot, so its own age would overstate the pin's.
-                Some(_) => Tenure { pin, seen: now.instant, before: Duration::ZERO },
+                Some(_) => PinAge { pin, seen: now.instant, before: Duration::ZERO },
             };
-            Some((key, tenure))
+            Some((key, age))
         };
         self.transactions = backends.chain(prepared).filter_map(follow).collect();
     }
 
     fn pinned(&self, pin: &Pin<'_>, origin: &Origin, now: Now) -> Duration {
         let by_history = origin.passed.map(|passed| now.since(passed)).unwrap_or_default();
-        let tenure = key(pin.owner).and_then(|key| self.transactions.get(&key));
-        match tenure.map(|tenure| tenure.before + now.since(tenure.seen)) {
+        let age = key(pin.owner).and_then(|key| self.transactions.get(&key));
+        match age.map(|age| age.before + now.since(age.seen)) {
             // A snapshot can be younger than its xmin, if it was imported or taken on a delayed standby.
             Some(held) if pin.only_in.is_some() => held,
             held => by_history.max(held.unwrap_or_default()),

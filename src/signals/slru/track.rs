@@ -4,13 +4,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::query::{self, SlruCounters};
+use crate::base::position::{Xid, growth};
+use crate::base::time::{Now, Streak};
 use crate::config::Cluster;
-use crate::position::{Xid, growth};
 use crate::sample::activity::{Backend, Process};
 use crate::sample::facts::Facts;
-use crate::sample::{Gap, Reading, Sample, Status};
-use crate::time::{Now, Streak};
+use crate::sample::slru::{self, SlruCounters};
+use crate::sample::{Gap, Reading, Status};
+use crate::signals::metric::Descriptor;
+use crate::signals::{Continuity, Input, Observe};
 
 /// Rates and waits are averaged over this many polls, because counters arrive in bursts.
 const WINDOW_POLLS: u32 = 5;
@@ -50,7 +52,7 @@ pub struct Waits {
 }
 
 #[derive(Debug, Default)]
-struct Cache {
+struct CacheTracker {
     view: Slru,
     /// Hits and reads since we began, which no reset lowers, at each recent reading.
     totals: VecDeque<(Instant, u64, u64, Option<Xid>)>,
@@ -62,15 +64,33 @@ struct Cache {
 
 #[derive(Debug, Default)]
 pub struct Tracker {
-    caches: Vec<Cache>,
+    caches: Vec<CacheTracker>,
     /// Why the last attempt to read the counters failed.
     gap: Option<Gap>,
     previous: Option<Instant>,
 }
 
+impl Observe for Tracker {
+    type View = Reading<View>;
+
+    const HEADING: &str = "SLRU caches";
+    const METRICS: &[Descriptor<Reading<View>>] = super::metrics::METRICS;
+
+    fn observe(&mut self, input: &Input<'_>) -> Reading<View> {
+        if input.continuity != Continuity::SameServer {
+            self.interrupt();
+        }
+        self.measure(input).inspect_err(|_| self.interrupt())
+    }
+
+    fn gap(view: &Reading<View>) -> Option<&Gap> {
+        view.as_ref().err()
+    }
+}
+
 impl Tracker {
-    /// A rate never spans a time in which the node could not be read.
-    pub fn interrupt(&mut self) {
+    /// A rate never spans a time in which the node could not be read, nor two servers.
+    fn interrupt(&mut self) {
         self.previous = None;
         for cache in &mut self.caches {
             cache.totals.clear();
@@ -79,7 +99,8 @@ impl Tracker {
         }
     }
 
-    pub fn observe(&mut self, sample: &Sample, now: Now, cluster: &Cluster) -> Reading<View> {
+    fn measure(&mut self, input: &Input<'_>) -> Reading<View> {
+        let (sample, cluster, now) = (input.sample.clone()?, input.cluster, input.now);
         if let Some(counters) = &sample.counters {
             self.gap = counters.slrus.as_ref().err().cloned();
             let next_xid = sample.xids.as_ref().ok().map(|xids| xids.next);
@@ -91,13 +112,12 @@ impl Tracker {
             (None, Ok(backends)) if !self.caches.is_empty() => backends,
             (gap, backends) => {
                 let gap = gap.clone().or(backends.as_ref().err().cloned());
-                self.interrupt();
                 return Err(gap.unwrap_or_else(|| Gap::new(Status::Unsupported, "the server reports no SLRU")));
             }
         };
         let elapsed = self.previous.replace(now.instant).map_or(cluster.poll_interval, |at| now.since(at));
         for cache in &mut self.caches {
-            if query::has_wait_events(&cache.view.name) {
+            if slru::has_wait_events(&cache.view.name) {
                 cache.count_waits(backends, elapsed);
             }
             cache.judge(elapsed, cluster);
@@ -108,16 +128,17 @@ impl Tracker {
         })
     }
 
-    fn cache(&mut self, name: &str) -> &mut Cache {
+    fn cache(&mut self, name: &str) -> &mut CacheTracker {
         let index = self.caches.iter().position(|cache| *cache.view.name == *name).unwrap_or_else(|| {
-            self.caches.push(Cache { view: Slru { name: name.into(), ..Slru::default() }, ..Cache::default() });
+            self.caches
+                .push(CacheTracker { view: Slru { name: name.into(), ..Slru::default() }, ..CacheTracker::default() });
             self.caches.len() - 1
         });
         &mut self.caches[index]
     }
 }
 
-impl Cache {
+impl CacheTracker {
     fn count(&mut self, counters: &SlruCounters, next_xid: Option<Xid>, now: Now, window: Duration) {
         // A reset lowers both counters at once, though one may already have passed its old value.
         let reset = counters.hits < self.view.hits || counters.reads < self.view.reads;
@@ -140,7 +161,7 @@ impl Cache {
 
     fn count_waits(&mut self, backends: &[Backend], elapsed: Duration) {
         let count = |test: &dyn Fn(&Backend) -> bool| backends.iter().filter(|backend| test(backend)).count() as u64;
-        let sessions = count(&|backend| query::awaited(&backend.wait_event) == Some(&self.view.name));
+        let sessions = count(&|backend| slru::awaited(&backend.wait_event) == Some(&self.view.name));
         let active = count(&|backend| backend.state == "active" && backend.process != Process::Walsender);
         if self.waiting.len() == WINDOW_POLLS as usize {
             self.waiting.pop_front();
@@ -164,14 +185,14 @@ impl Cache {
             let busy = rates.reads > limits.contention_reads_per_second
                 || rates.hits > limits.contention_hits_per_second
                     && rates.hits > limits.contention_hits_per_xid * rates.xids;
-            self.busy.observe(busy, elapsed, cluster.patience());
+            self.busy.observe(busy, elapsed, cluster.polls_to_resolve());
         }
         let queued = self.view.waits.is_some_and(|waits| {
             waits.mean_sessions > 0.0
                 && waits.mean_sessions >= limits.contention_waiters
                 && waits.mean_sessions >= limits.contention_waiter_share * waits.mean_active
         });
-        self.queued.observe(queued, elapsed, cluster.patience());
+        self.queued.observe(queued, elapsed, cluster.polls_to_resolve());
         self.view.busy_for = self.view.rates.and(self.busy.lasted());
         self.view.queued_for = self.queued.lasted();
     }

@@ -1,14 +1,14 @@
-use crate::metric::Descriptor;
+use super::View;
 use crate::pg::NodeState;
-use crate::sample::Role;
+use crate::signals::metric::Descriptor;
 
-pub const METRICS: &[Descriptor] = &[
+pub const METRICS: &[Descriptor<View>] = &[
     Descriptor {
         name: "pgxact_node_state",
         labels: &["state"],
         help: "1 for the current one of accepting, snapshot_pending, not_consistent, hot_standby_off, starting, shutting_down, too_many_connections, auth_failed, tls_failed, unreachable, timed_out.",
-        read: |node, out| {
-            if let Some(state) = node.state {
+        read: |view, out| {
+            if let Some(state) = view.state {
                 out.put(&[state.label()], true);
             }
         },
@@ -17,9 +17,9 @@ pub const METRICS: &[Descriptor] = &[
         name: "pgxact_standby_snapshot_ready",
         labels: &[],
         help: "1 for an open standby, 0 while its snapshot is pending. Absent otherwise.",
-        read: |node, out| match (node.state, &node.server) {
-            (Some(NodeState::SnapshotPending), _) => out.put(&[], false),
-            (_, Some(server)) if server.role == Role::Standby => out.put(&[], true),
+        read: |view, out| match view.state {
+            Some(NodeState::SnapshotPending) => out.put(&[], false),
+            _ if view.is_open_standby => out.put(&[], true),
             _ => {}
         },
     },

@@ -3,5 +3,4 @@
 mod metrics;
 mod track;
 
-pub use metrics::METRICS;
-pub use track::{Pending, Tracker};
+pub use track::{Pending, Tracker, View};

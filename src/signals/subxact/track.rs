@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::Verdict;
-use crate::position::Xid;
-use crate::sample::Sample;
-use crate::time::{Now, Streak};
+use crate::base::position::Xid;
+use crate::base::time::Streak;
+use crate::sample::subxact::{Overflow, Verdict};
+use crate::sample::{Gap, Reading, Sample, Status};
+use crate::signals::metric::Descriptor;
+use crate::signals::{Input, Observe};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
@@ -13,22 +15,57 @@ pub struct Totals {
     pub overflowed: Duration,
 }
 
-#[derive(Debug, Default)]
-pub struct Tracker {
+#[derive(Debug)]
+pub struct View {
+    pub overflow: Reading<Overflow>,
     /// Absent until the signal has been read once.
     pub totals: Option<Totals>,
+    /// An overflow was seen, and has not been seen to end.
+    pub is_open: bool,
+    /// How long a primary's overflows have filled half the samples, if this one shows an overflow.
+    pub lasted: Option<Duration>,
+    gap: Option<Gap>,
+}
+
+#[derive(Debug, Default)]
+pub struct Tracker {
+    totals: Option<Totals>,
     /// The last suspects of an overflow that has not been seen to end.
-    pub open: Option<Vec<Xid>>,
-    pub streak: Streak,
+    open: Option<Vec<Xid>>,
+    streak: Streak,
     /// The last reading, and whether the last poll gave it.
     read: Option<Instant>,
     unbroken: bool,
 }
 
-impl Tracker {
-    pub fn observe(&mut self, sample: Option<&Sample>, now: Now, interval: Duration, patience: u32) {
+impl Observe for Tracker {
+    type View = View;
+
+    const HEADING: &str = "Subtransaction overflow";
+    const METRICS: &[Descriptor<View>] = super::metrics::METRICS;
+
+    fn observe(&mut self, input: &Input<'_>) -> View {
         let unbroken = std::mem::take(&mut self.unbroken);
-        let Some(sample) = sample else { return };
+        if let Ok(sample) = input.sample {
+            self.follow(sample, unbroken, input);
+        }
+        let overflow = input.sample.clone().and_then(|sample| sample.overflow.clone());
+        let gap = match &overflow {
+            Ok(overflow) if overflow.verdict == Verdict::Inconclusive => {
+                Some(Gap::new(Status::Inconclusive, "the XID scan can neither prove nor rule out an overflow now"))
+            }
+            overflow => overflow.as_ref().err().cloned(),
+        };
+        View { overflow, totals: self.totals, is_open: self.open.is_some(), lasted: self.streak.lasted(), gap }
+    }
+
+    fn gap(view: &View) -> Option<&Gap> {
+        view.gap.as_ref()
+    }
+}
+
+impl Tracker {
+    fn follow(&mut self, sample: &Sample, unbroken: bool, &Input { cluster, now, .. }: &Input<'_>) {
         let Ok(overflow) = &sample.overflow else {
             if !sample.is_primary() {
                 self.open = None;
@@ -39,8 +76,11 @@ impl Tracker {
         self.unbroken = true;
         // An outage counts only if the same transactions were overflowed before it and after.
         let same = overflow.verdict.suspects().is_some_and(|now| !now.is_empty() && self.open.as_deref() == Some(now));
-        let elapsed =
-            self.read.replace(now.instant).filter(|_| unbroken || same).map_or(interval, |read| now.since(read));
+        let elapsed = self
+            .read
+            .replace(now.instant)
+            .filter(|_| unbroken || same)
+            .map_or(cluster.poll_interval, |read| now.since(read));
         let totals = self.totals.get_or_insert_default();
         match &overflow.verdict {
             Verdict::Each(suspects) | Verdict::OneOf(suspects) => {
@@ -58,6 +98,6 @@ impl Tracker {
             }
         }
         // A standby's flag must not give a head start to the primary that it becomes.
-        self.streak.observe(self.open.is_some() && sample.is_primary(), elapsed, patience);
+        self.streak.observe(self.open.is_some() && sample.is_primary(), elapsed, cluster.polls_to_resolve());
     }
 }

@@ -10,15 +10,14 @@ mod track;
 
 use std::time::Duration;
 
-pub use metrics::METRICS;
 pub use stream::{Stream, streams};
 pub use track::Tracker;
 
-use crate::label::label_enum;
+use crate::base::label::label_enum;
 use crate::pg::Pid;
 
 label_enum! {
-    pub enum Kind {
+    pub enum Replication {
         Physical,
         Logical,
     }
@@ -61,7 +60,7 @@ pub struct View {
 #[derive(Clone, Debug)]
 pub struct SenderView {
     pub name: String,
-    pub kind: Kind,
+    pub kind: Replication,
     pub pid: Option<Pid>,
     pub state: State,
     /// What the state will be if the stall goes on.
@@ -87,12 +86,12 @@ pub struct SlotView {
     pub retained: Option<u64>,
     pub safe_bytes: Option<i64>,
     pub spilled: Option<u64>,
-    pub outlook: Outlook,
+    pub forecast: Forecast,
 }
 
 /// Whether a slot is heading for `max_slot_wal_keep_size`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outlook {
+pub enum Forecast {
     /// Not watched long enough yet.
     Unknown,
     Steady,

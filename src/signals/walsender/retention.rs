@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::Outlook;
-use crate::time::Now;
+use super::Forecast;
+use crate::base::time::Now;
 
 #[derive(Clone, Copy, Debug)]
 struct Period {
@@ -19,7 +19,7 @@ struct Period {
 pub struct Retention(VecDeque<Period>);
 
 impl Retention {
-    pub fn observe(&mut self, retained: u64, safe_bytes: i64, period: Duration, now: Now) -> Outlook {
+    pub fn observe(&mut self, retained: u64, safe_bytes: i64, period: Duration, now: Now) -> Forecast {
         match self.0.back_mut().filter(|last| now.since(last.start) < period) {
             Some(last) => (last.least, last.most) = (last.least.min(retained), last.most.max(retained)),
             None => self.0.push_back(Period { start: now.instant, least: retained, most: retained }),
@@ -28,13 +28,13 @@ impl Retention {
             self.0.pop_front();
         }
         if safe_bytes <= 0 {
-            return Outlook::LimitIn(Duration::ZERO);
+            return Forecast::LimitIn(Duration::ZERO);
         }
-        let [first, second, third] = *self.0.make_contiguous() else { return Outlook::Unknown };
+        let [first, second, third] = *self.0.make_contiguous() else { return Forecast::Unknown };
         if second.least.min(third.least) < first.most || second.least <= first.least || retained <= first.most {
-            return Outlook::Steady;
+            return Forecast::Steady;
         }
         let rate = (retained - first.least) as f64 / now.since(first.start).as_secs_f64();
-        Duration::try_from_secs_f64(safe_bytes as f64 / rate).map_or(Outlook::Steady, Outlook::LimitIn)
+        Duration::try_from_secs_f64(safe_bytes as f64 / rate).map_or(Forecast::Steady, Forecast::LimitIn)
     }
 }

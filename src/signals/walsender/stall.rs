@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::{Kind, State, Stream};
+use super::{Replication, State, Stream};
+use crate::base::position::Lsn;
+use crate::base::time::Now;
 use crate::pg::Pid;
-use crate::position::Lsn;
 use crate::sample::replication::Wal;
-use crate::time::Now;
 
 /// A sender's wait event flickers, so the cause is the majority of this many samples.
 const VOTES: usize = 15;
@@ -28,7 +28,7 @@ impl Timer {
     }
 }
 
-/// What the previous sample showed.
+/// What one sample showed of the consumer.
 #[derive(Clone, Copy, Debug, Default)]
 struct Seen {
     pid: Option<Pid>,
@@ -39,9 +39,28 @@ struct Seen {
     inactive_since: Option<Timestamp>,
 }
 
+impl Seen {
+    fn of(stream: &Stream<'_>, before: &Seen) -> Seen {
+        let sender = stream.sending();
+        Seen {
+            pid: sender.map(|sender| sender.pid),
+            sent: sender.and_then(|sender| sender.sent),
+            acknowledged: stream.acknowledged(),
+            replay: sender.and_then(|sender| sender.replay).or(before.replay),
+            reply_time: sender.and_then(|sender| sender.reply_time),
+            inactive_since: stream.slot.and_then(|slot| slot.inactive_since),
+        }
+    }
+
+    fn is_same_process(&self, before: &Seen) -> bool {
+        self.pid.is_some() && self.pid == before.pid
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Stall {
     seen: Seen,
+    /// The most that it has ever acknowledged.
     furthest: Option<Lsn>,
     send: Timer,
     acknowledge: Timer,
@@ -64,83 +83,101 @@ pub struct Outcome {
 }
 
 impl Stall {
+    /// `delayed` is true of a standby that was seen in its apply delay.
     pub fn observe(&mut self, stream: &Stream<'_>, wal: &Wal, delayed: bool, warn_after: Duration, now: Now) {
-        let sender = stream.sending();
-        let seen = Seen {
-            pid: sender.map(|sender| sender.pid),
-            sent: sender.and_then(|sender| sender.sent),
-            acknowledged: stream.acknowledged(),
-            replay: sender.and_then(|sender| sender.replay).or(self.seen.replay),
-            reply_time: sender.and_then(|sender| sender.reply_time),
-            inactive_since: stream.slot.and_then(|slot| slot.inactive_since),
-        };
+        let seen = Seen::of(stream, &self.seen);
         let before = std::mem::replace(&mut self.seen, seen);
-        let same_process = seen.pid.is_some() && seen.pid == before.pid;
-        self.ever_sending |= sender.is_some();
-        if let Some(pid) = seen.pid.filter(|pid| self.process.is_none_or(|(last, _)| last != *pid)) {
-            let restarted = u64::from(self.process.replace((pid, now.instant)).is_some());
-            self.restarts += restarted;
-            self.restarts_in_stall += restarted;
-        }
+        self.ever_sending |= stream.sending().is_some();
+        self.count_restart(now);
 
         let unsent = stream.has_unsent(wal);
-        let sent_more = same_process && seen.sent > before.sent;
         self.send.observe(unsent, seen.sent != before.sent, now);
 
-        // A standby that reconnects reports its old position again, which is no progress.
-        let progressed = seen.acknowledged > self.furthest
-            || seen.acknowledged > before.acknowledged
-                && (stream.kind() == Kind::Logical || same_process && before.acknowledged.is_some());
+        let progressed = self.has_progressed(stream.kind(), &before);
         self.furthest = self.furthest.max(seen.acknowledged);
-        let pending = match sender {
+        let unacknowledged = match stream.sending() {
             Some(_) => unsent || seen.sent > seen.acknowledged,
             None => seen.acknowledged.is_some_and(|acknowledged| acknowledged < stream.end(wal)),
         };
-        self.acknowledge.observe(pending, progressed, now);
+        self.acknowledge.observe(unacknowledged, progressed, now);
 
-        let unreplayed = match sender {
+        let unreplayed = match stream.sending() {
             Some(sender) => sender.replay.is_some() && sender.write > sender.replay,
             None => self.replay.0.is_some() && !progressed,
         };
-        let replays = stream.kind() == Kind::Physical && !delayed;
-        self.replay.observe(replays && unreplayed, seen.replay != before.replay, now);
+        let should_replay = stream.kind() == Replication::Physical && !delayed;
+        self.replay.observe(should_replay && unreplayed, seen.replay != before.replay, now);
 
-        if self.acknowledge.0.is_none_or(|since| since == now.instant) {
+        let stall_is_over_or_new = self.acknowledge.0.is_none_or(|since| since == now.instant);
+        if stall_is_over_or_new {
             self.votes.clear();
             self.urgent_since = None;
             self.restarts_in_stall = 0;
         }
-        if !pending {
-            return;
+        if unacknowledged {
+            let sent_more = seen.is_same_process(&before) && seen.sent > before.sent;
+            let cause = self.present_cause(stream, unsent, sent_more, warn_after, now);
+            self.vote(cause);
+            self.judge_urgency(stream, &before, cause, warn_after, now);
         }
-        let cause = self.present_cause(stream, unsent, sent_more, warn_after, now);
+    }
+
+    fn count_restart(&mut self, now: Now) {
+        let is_new = |pid: &Pid| self.process.is_none_or(|(last, _)| last != *pid);
+        let Some(pid) = self.seen.pid.filter(is_new) else { return };
+        if self.process.replace((pid, now.instant)).is_some() {
+            self.restarts += 1;
+            self.restarts_in_stall += 1;
+        }
+    }
+
+    /// A standby that reconnects reports its old position again, which is no progress.
+    fn has_progressed(&self, replication: Replication, before: &Seen) -> bool {
+        let is_comparable =
+            replication == Replication::Logical || self.seen.is_same_process(before) && before.acknowledged.is_some();
+        self.seen.acknowledged > self.furthest || is_comparable && self.seen.acknowledged > before.acknowledged
+    }
+
+    fn vote(&mut self, cause: Option<State>) {
         self.votes.extend(cause);
         if self.votes.len() > VOTES {
             self.votes.pop_front();
         }
+    }
 
-        let visited = before.inactive_since.zip(seen.inactive_since).is_some_and(|(old, new)| old != new);
-        if stream.sender.is_some() || visited {
+    /// The time that counts towards a page begins when a consumer shows up, and again with each sign that it is well.
+    fn judge_urgency(
+        &mut self,
+        stream: &Stream<'_>,
+        before: &Seen,
+        cause: Option<State>,
+        warn_after: Duration,
+        now: Now,
+    ) {
+        let came_and_went = before.inactive_since.zip(self.seen.inactive_since).is_some_and(|(old, new)| old != new);
+        if stream.sender.is_some() || came_and_went {
             self.urgent_since.get_or_insert(now.instant);
         }
         // Debezium, for one, replies without confirming while its tables are quiet.
-        let looping =
+        let replied = self.seen.is_same_process(before) && self.seen.reply_time != before.reply_time;
+        let merely_unconfirmed = cause == Some(State::ConsumerNotAcking) && self.cause() == cause;
+        let keeps_restarting =
             self.restarts_in_stall > 1 && self.process.is_some_and(|(_, since)| now.since(since) < warn_after);
-        let replied = same_process && seen.reply_time != before.reply_time;
-        if replied && !looping && cause == Some(State::ConsumerNotAcking) && self.cause() == cause {
+        if replied && merely_unconfirmed && !keeps_restarting {
             self.urgent_since = Some(now.instant);
         }
     }
 
     /// Time without samples is no evidence for a new stall.
     pub fn skip(&mut self, unseen: Duration, warn_after: Duration, now: Now) {
-        if self.acknowledge.elapsed(now).max(self.replay.elapsed(now)) < warn_after + unseen {
+        let was_stalled_before = self.acknowledge.elapsed(now).max(self.replay.elapsed(now)) >= warn_after + unseen;
+        if !was_stalled_before {
             let timers = [&mut self.send.0, &mut self.acknowledge.0, &mut self.replay.0, &mut self.urgent_since];
             timers.into_iter().flatten().for_each(|since| *since += unseen);
         }
     }
 
-    /// Nor is a time in which nothing was expected of the consumer.
+    /// Stops the timers, while nothing is expected of the consumer.
     pub fn excuse(&mut self) {
         (self.send, self.acknowledge, self.replay) = Default::default();
     }
@@ -158,9 +195,9 @@ impl Stall {
         Some(match stream.kind() {
             _ if self.seen.pid.is_none() => State::NoConsumer,
             _ if motionless && stream.waits_for("WaitForStandbyConfirmation") => State::StandbySlotWait,
-            Kind::Physical if motionless => State::ConsumerNotReading,
-            Kind::Logical if motionless && stream.waits_for("WalSenderWriteData") => State::ConsumerNotReading,
-            Kind::Logical if motionless => State::DecodeStalled,
+            Replication::Physical if motionless => State::ConsumerNotReading,
+            Replication::Logical if motionless && stream.waits_for("WalSenderWriteData") => State::ConsumerNotReading,
+            Replication::Logical if motionless => State::DecodeStalled,
             _ if unsent && !sent_more => return None,
             _ if unsent && self.seen.sent < self.seen.acknowledged => State::CatchingUp,
             _ => State::ConsumerNotAcking,

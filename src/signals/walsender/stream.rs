@@ -1,7 +1,8 @@
 //! Slots, walsenders and their backends, joined.
 
-use super::{Kind, Stage};
-use crate::position::Lsn;
+use super::{Replication, Stage};
+use crate::base::position::Lsn;
+use crate::pg::Pid;
 use crate::sample::activity::Backend;
 use crate::sample::replication::{Phase, Sender, Slot, Wal};
 use crate::sample::{Reading, Sample};
@@ -42,9 +43,13 @@ pub fn streams(sample: &Sample) -> Reading<Vec<Stream<'_>>> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> Replication {
         let database = self.slot.map_or(self.backend.and_then(|backend| backend.database), |slot| slot.database);
-        if database.is_some() { Kind::Logical } else { Kind::Physical }
+        if database.is_some() { Replication::Logical } else { Replication::Physical }
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        self.sender.map(|sender| sender.pid)
     }
 
     pub fn application(&self) -> &'a str {
@@ -63,8 +68,8 @@ impl<'a> Stream<'a> {
 
     pub fn end(&self, wal: &Wal) -> Lsn {
         match self.kind() {
-            Kind::Logical => wal.logical,
-            Kind::Physical => wal.physical,
+            Replication::Logical => wal.logical,
+            Replication::Physical => wal.physical,
         }
     }
 
@@ -76,8 +81,8 @@ impl<'a> Stream<'a> {
     /// How far the consumer is known to have come.
     pub fn acknowledged(&self) -> Option<Lsn> {
         match self.kind() {
-            Kind::Logical => self.slot?.confirmed,
-            Kind::Physical => self.sending().and_then(|sender| sender.write).or_else(|| self.slot?.restart),
+            Replication::Logical => self.slot?.confirmed,
+            Replication::Physical => self.sending().and_then(|sender| sender.write).or_else(|| self.slot?.restart),
         }
     }
 
@@ -85,8 +90,8 @@ impl<'a> Stream<'a> {
         let sender = self.sending().cloned().unwrap_or_default();
         let sent = sender.sent.map(|sent| if self.has_unsent(wal) { sent } else { self.end(wal) });
         let stages = match self.kind() {
-            Kind::Logical => vec![(Stage::Sent, sent), (Stage::Confirmed, self.acknowledged())],
-            Kind::Physical => vec![
+            Replication::Logical => vec![(Stage::Sent, sent), (Stage::Confirmed, self.acknowledged())],
+            Replication::Physical => vec![
                 (Stage::Sent, sent),
                 (Stage::Write, sender.write),
                 (Stage::Flush, sender.flush.or_else(|| self.slot?.restart)),

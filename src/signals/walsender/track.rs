@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 
 use super::retention::Retention;
 use super::stall::{Outcome, Stall};
-use super::{Lag, Outlook, SenderView, SlotView, Stage, State, Stream, View, streams};
-use crate::history::History;
-use crate::limits::SENDERS_PER_NODE;
+use super::{Forecast, Lag, SenderView, SlotView, Stage, State, Stream, View, streams};
+use crate::base::limits::SENDERS_PER_NODE;
+use crate::base::position::Lsn;
+use crate::base::time::Now;
 use crate::pg::Pid;
-use crate::position::Lsn;
 use crate::sample::replication::{Sender, Wal};
-use crate::sample::{Reading, Sample};
-use crate::time::Now;
+use crate::sample::{Gap, Reading, Sample};
+use crate::signals::history::History;
+use crate::signals::metric::Descriptor;
+use crate::signals::{Continuity, Input, Observe};
 
 /// How long a slotless sender's timers wait for a successor of the same name.
 const ORPHAN_LIFE: Duration = Duration::from_secs(60);
@@ -48,21 +50,29 @@ pub struct Tracker {
     interrupted: bool,
 }
 
-impl Tracker {
-    pub fn interrupt(&mut self) {
-        self.interrupted = true;
+impl Observe for Tracker {
+    type View = Reading<View>;
+
+    const HEADING: &str = "Walsenders and slots";
+    const METRICS: &[Descriptor<Reading<View>>] = super::metrics::METRICS;
+
+    fn observe(&mut self, input: &Input<'_>) -> Reading<View> {
+        if input.continuity == Continuity::OtherCluster {
+            *self = Tracker::default();
+        }
+        self.measure(input)
     }
 
-    /// `delayed` are the senders whose standbys were seen in their apply delay.
-    pub fn observe(
-        &mut self,
-        sample: &Sample,
-        history: &History,
-        delayed: &[Pid],
-        warn_after: Duration,
-        now: Now,
-    ) -> Reading<View> {
+    fn gap(view: &Reading<View>) -> Option<&Gap> {
+        view.as_ref().err()
+    }
+}
+
+impl Tracker {
+    fn measure(&mut self, input: &Input<'_>) -> Reading<View> {
+        let (history, now, warn_after) = (input.history, input.now, input.cluster.thresholds.walsender_warn_after);
         let interrupted = std::mem::replace(&mut self.interrupted, true);
+        let sample = input.sample.clone()?;
         let (streams, wal) = (streams(sample)?, sample.wal.as_ref()?);
         self.interrupted = false;
         for consumer in self.consumers.values_mut().filter(|_| interrupted) {
@@ -76,7 +86,7 @@ impl Tracker {
         let mut views = BTreeMap::new();
         for (stream, key) in streams.iter().zip(&keys) {
             let mut consumer = self.take(key, &keys, now);
-            let delayed = stream.sender.is_some_and(|sender| delayed.contains(&sender.pid));
+            let delayed = stream.sender.is_some_and(|sender| input.peers.delayed_senders.contains(&sender.pid));
             consumer.stall.observe(stream, wal, delayed, warn_after, now);
             let name = match key {
                 Key::Slotless(name, _) if keys.contains(&Key::Slot(name.clone())) => format!("app:{name}"),
@@ -86,7 +96,7 @@ impl Tracker {
             let Outcome { state, cause, stalled, urgent } = consumer.outcome(stream, sample, delayed, warn_after, now);
             let view = SenderView {
                 kind: stream.kind(),
-                pid: stream.sender.map(|sender| sender.pid),
+                pid: stream.pid(),
                 state,
                 cause,
                 stalled,
@@ -203,11 +213,11 @@ impl Consumer {
     ) -> Option<SlotView> {
         let slot = stream.slot?;
         let retained = slot.restart.filter(|_| !slot.lost).map(|restart| wal.physical.since(restart));
-        let outlook = match retained.zip(slot.safe_bytes) {
+        let forecast = match retained.zip(slot.safe_bytes) {
             Some((retained, safe_bytes)) => self.retention.observe(retained, safe_bytes, period, now),
-            None => Outlook::Steady,
+            None => Forecast::Steady,
         };
-        Some(SlotView { retained, safe_bytes: slot.safe_bytes, spilled, outlook })
+        Some(SlotView { retained, safe_bytes: slot.safe_bytes, spilled, forecast })
     }
 }
 

@@ -40,7 +40,9 @@ impl Authority {
         let signed = element(0x30, &fields[start..]);
         let der = element(0x30, &[&signed, &ending[..10], &key.sign(&signed).unwrap()].concat());
         folder.write(&format!("{file}.crt"), pem::encode(&pem::Pem::new("CERTIFICATE", der)));
-        folder.write(&format!("{file}.key"), key.serialize_pem());
+        // OpenSSL 3.0 reads only the first version of PKCS #8, which has the seed and no public key.
+        let first_version = [&[2, 1, 0], &key.serialize_der()[5..48]].concat();
+        folder.write(&format!("{file}.key"), pem::encode(&pem::Pem::new("PRIVATE KEY", element(0x30, &first_version))));
     }
 
     /// Writes `FILE.crt` and `FILE.key`.

@@ -1,6 +1,8 @@
 //! The exporter, as a user runs it.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -101,10 +103,15 @@ impl Exporter {
     }
 
     /// Adds a listen address to the command.
-    pub fn start(mut command: Command, folder: Folder) -> Exporter {
+    pub fn start(command: Command, folder: Folder) -> Exporter {
+        let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
+        Exporter::start_with_output(command, folder, log.into())
+    }
+
+    pub fn start_with_output(mut command: Command, folder: Folder, output: OwnedFd) -> Exporter {
         let port = Port::claim();
         command.arg(format!("--web.listen-address=127.0.0.1:{port}"));
-        let process = Process::spawn(&mut command, &folder.join("log"), Signal::SIGKILL);
+        let process = Process::spawn_with_output(&mut command, output, Signal::SIGKILL);
         let mut exporter = Exporter { process, command, port, folder };
         exporter.wait_until_listening();
         exporter

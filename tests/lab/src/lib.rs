@@ -27,5 +27,5 @@ pub use process::{Folder, Port, Process, cpu_time, raise_file_limit, signal};
 pub use proxy::Proxy;
 pub use session::Session;
 pub use stack::{Alerting, Notification, Prometheus};
-pub use tools::{cache, majors, newest, on_every_major, program, repository};
+pub use tools::{cache, majors, newest, on_every_major, on_majors, on_oldest_and_newest, program, repository};
 pub use wait::{eventually, interrupt, until};

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::TcpStream;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -56,7 +57,14 @@ pub struct Process {
 impl Process {
     /// `last_signal` ends it, when this is dropped or the calling thread dies.
     pub fn spawn(command: &mut Command, log: &Path, last_signal: Signal) -> Process {
-        let log = File::options().create(true).append(true).open(log).unwrap();
+        Process::spawn_with_output(
+            command,
+            File::options().create(true).append(true).open(log).unwrap().into(),
+            last_signal,
+        )
+    }
+
+    pub fn spawn_with_output(command: &mut Command, log: OwnedFd, last_signal: Signal) -> Process {
         // Its own group keeps a terminal's Ctrl-C from reaching it before its owner is ready.
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).process_group(0);
         #[allow(unsafe_code, reason = "the death signal can only be set between fork and exec")]

@@ -1,5 +1,7 @@
 //! Where `tests/fetch-tools` puts programs.
 
+use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 
 pub fn cache() -> PathBuf {
@@ -38,9 +40,21 @@ pub fn newest() -> u32 {
     majors().into_iter().max().unwrap()
 }
 
-pub fn on_every_major(test: impl Fn(u32)) {
-    for major in majors() {
+/// Runs the test on each, even after a failure, and then names all that failed.
+pub fn on_majors(majors: impl IntoIterator<Item = u32>, test: impl Fn(u32)) {
+    let fails = |&major: &u32| {
         println!("PostgreSQL {major}");
-        test(major);
-    }
+        std::panic::catch_unwind(AssertUnwindSafe(|| test(major))).is_err()
+    };
+    let failed: Vec<_> = majors.into_iter().filter(fails).collect();
+    assert!(failed.is_empty(), "failed on PostgreSQL {failed:?}");
+}
+
+pub fn on_every_major(test: impl Fn(u32)) {
+    on_majors(majors(), test);
+}
+
+/// For a test that is too slow to run on all.
+pub fn on_oldest_and_newest(test: impl Fn(u32)) {
+    on_majors(BTreeSet::from([majors().into_iter().min().unwrap(), newest()]), test);
 }

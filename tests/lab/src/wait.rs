@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(90);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -27,7 +27,7 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>)
         }
         match attempt() {
             Ok(value) => return value,
-            Err(last) => assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}\n{last}"),
+            Err(last) => assert!(began.elapsed() < GIVE_UP_AFTER, "gave up waiting for {what}\n{last}"),
         }
         std::thread::sleep(Duration::from_millis(40));
     }

@@ -1,0 +1,7 @@
+//! Values and bounds that every layer uses. No I/O.
+
+pub mod label;
+pub mod limits;
+pub mod position;
+pub mod text;
+pub mod time;

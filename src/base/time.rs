@@ -1,0 +1,59 @@
+//! Time as data, and the timer for conditions that flicker.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+/// Durations come from `instant` alone. `wall` only labels events, so it may jump.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: Timestamp,
+}
+
+impl Now {
+    pub fn read() -> Now {
+        Now { instant: Instant::now(), wall: Timestamp::now() }
+    }
+
+    pub fn since(self, earlier: Instant) -> Duration {
+        self.instant.saturating_duration_since(earlier)
+    }
+
+    /// The wall time that long ago, to the millisecond.
+    pub fn wall_before(self, ago: Duration) -> Timestamp {
+        let wall = self.wall.checked_sub(ago).unwrap_or(self.wall);
+        Timestamp::from_millisecond(wall.as_millisecond()).unwrap_or(wall)
+    }
+}
+
+/// A run of samples of which at least half held a condition.
+#[derive(Debug, Default)]
+pub struct Streak {
+    lasted: Option<Duration>,
+    /// Samples that held, less those that did not.
+    credit: u32,
+    holds: bool,
+}
+
+impl Streak {
+    /// `elapsed` is the time that this sample vouches for. `most_credit` caps the credit, so that a long streak still
+    /// ends after that many clear samples.
+    pub fn observe(&mut self, holds: bool, elapsed: Duration, most_credit: u32) {
+        self.lasted = self.lasted.map(|lasted| lasted + elapsed);
+        self.holds = holds;
+        if holds {
+            self.lasted.get_or_insert_default();
+            self.credit = (self.credit + 1).min(most_credit.max(1));
+        } else if let Some(credit) = self.credit.checked_sub(1) {
+            self.credit = credit;
+        } else {
+            self.lasted = None;
+        }
+    }
+
+    /// How long the streak has lasted, if the latest sample held.
+    pub fn lasted(&self) -> Option<Duration> {
+        self.lasted.filter(|_| self.holds)
+    }
+}

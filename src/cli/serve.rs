@@ -1,0 +1,101 @@
+//! The daemon's life: start, reloads, and stop.
+
+use std::io;
+use std::sync::Arc;
+
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::args::{Daemon, LogFormat, LogLevel};
+use super::reload::{Settings, Sources};
+use super::{Error, block_on};
+use crate::fleet::{Fleet, Supervisor};
+use crate::http;
+use crate::system::log::Log;
+
+pub fn run(arguments: Daemon) -> Result<u8, Error> {
+    let mut sources = Sources { shard: arguments.shard, web_file: arguments.web_file, ..arguments.source.into() };
+    let settings = sources.load()?;
+    let address = arguments.listen_address;
+    let listener =
+        http::bind(&address).map_err(|error| Error::System(format!("cannot listen on {address}: {error}")))?;
+    let log = Log::to_stderr(settings.clusters.iter().map(|cluster| cluster.nodes.len().max(1)).sum());
+    start_logging(&log, arguments.log_level, arguments.log_format);
+    block_on(async {
+        let outcome = serve(sources, settings, listener, &log).await;
+        outcome.map(|()| 0).map_err(|error| Error::System(format!("cannot start: {error}")))
+    })
+}
+
+/// Until SIGTERM or SIGINT.
+async fn serve(sources: Sources, settings: Settings, listener: std::net::TcpListener, log: &Log) -> io::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let fleet = Arc::new(Fleet::new());
+    let mut supervisor = Supervisor::new(fleet.clone());
+    supervisor.apply(&settings.clusters);
+
+    let address = listener.local_addr()?;
+    let web = http::serve(listener, fleet.clone(), log.writer.error_counter(), settings.web)?;
+    let (force_reload, mut reloads) = sources.watch()?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, clusters = settings.clusters.len(), "listening");
+    notify(NotifyState::Ready);
+
+    let mut next_tick = Instant::now() + supervisor.pause();
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            // If a request is waiting already, its reload will serve this one too.
+            _ = hangup.recv() => drop(force_reload.try_send(())),
+            Some(outcome) = reloads.recv() => {
+                let outcome = outcome.and_then(|settings| web.borrow().allows(&settings.web).map(|()| settings));
+                let successful = outcome.is_ok();
+                match outcome {
+                    Ok(settings) => {
+                        supervisor.apply(&settings.clusters);
+                        web.send_replace(Arc::new(settings.web));
+                        tracing::info!(clusters = settings.clusters.len(), "configuration reloaded");
+                    }
+                    Err(reason) => tracing::error!(reason, "reload refused; the previous configuration stays"),
+                }
+                fleet.note_reload(successful);
+            }
+            () = sleep_until(next_tick) => {
+                supervisor.tick();
+                notify(NotifyState::Watchdog);
+                next_tick = Instant::now() + supervisor.pause();
+            }
+        }
+    }
+    tracing::info!("stopping");
+    notify(NotifyState::Stopping);
+    supervisor.stop().await;
+    Ok(())
+}
+
+/// Does nothing outside systemd.
+fn notify(state: NotifyState<'_>) {
+    let _ = sd_notify::notify(false, &[state]);
+}
+
+fn start_logging(log: &Log, level: LogLevel, format: LogFormat) {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    // Our libraries' messages are not ours to vouch for: some quote what they were given.
+    let own = tracing_subscriber::registry().with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(log.writer.clone()).with_target(false).log_internal_errors(false);
+    let _ = match format {
+        LogFormat::Text => tracing::subscriber::set_global_default(own.with(lines)),
+        LogFormat::Json => tracing::subscriber::set_global_default(own.with(lines.json().flatten_event(true))),
+    };
+}

@@ -1,0 +1,185 @@
+//! Every kind of finding, declared once: its rule in words, its thresholds and its alert.
+//!
+//! The parser, the example file, the table in docs/detection.md and the alert rules all follow from this.
+
+use std::time::Duration;
+
+use super::declare::{catalog, runbook};
+
+/// Of the alerts that are about the exporter, and have no finding.
+pub const EXPORTER_RUNBOOKS: [(&str, &str); 3] =
+    [runbook!("PgxactExporterAbsent"), runbook!("PgxactExporterStale"), runbook!("PgxactReloadFailed")];
+
+impl Kind {
+    /// The name of its alert and runbook, if it has one.
+    pub fn alert(self) -> Option<&'static str> {
+        self.runbook().map(|(name, _)| name)
+    }
+
+    /// It reports what we cannot see, rather than what is wrong.
+    pub fn is_blindness(self) -> bool {
+        matches!(self, Kind::NodeDown | Kind::SignalBlind)
+    }
+}
+
+catalog! {
+    general {
+        resolve_after: Duration = duration("30s"),
+    }
+
+    StandbyBlocked {
+        rule: "Critical after {standby_blocked_after} of waiting for a snapshot. Its node is the standby; its culprits \
+               are on the primary",
+        thresholds {
+            standby_blocked_after: Duration = duration("1m"),
+        }
+        alert PgxactStandbyBlocked {
+            summary: "Standby $place is blocked by a subtransaction overflow",
+            description: "The standby replays WAL but refuses connections until a transaction on the primary ends. \
+                          Do not restart it.",
+            culprit: Some("Culprit on the primary"),
+            keep_firing_for: 25,
+        }
+    }
+
+    SubxactOverflow {
+        rule: "On a primary. Warning after {overflow_warn_after}. Critical after {overflow_page_after}, or at once \
+               while the cluster has subtransaction contention or a blocked standby. Short overflows count as one while \
+               they fill half the samples",
+        thresholds {
+            overflow_warn_after: Duration = duration("30s"),
+            overflow_page_after: Duration = duration("5m"),
+        }
+        alert PgxactSubxactOverflow {
+            summary: "Subtransaction overflow on $place",
+            description: "A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby
+                          that starts may refuse connections.",
+            culprit: Some("Culprit"),
+            keep_firing_for: 20,
+        }
+    }
+
+    SlruContention {
+        rule: "Sustained for {contention_after}. Warning over {contention_reads_per_second}, or over both \
+               {contention_hits_per_second} and {contention_hits_per_xid}. Critical when {contention_waiters} sessions \
+               wait on average, and are {contention_waiter_share} of the active ones",
+        thresholds {
+            contention_after: Duration = duration("1m"),
+            contention_reads_per_second: f64 = number(1000),
+            contention_hits_per_second: f64 = number(100000),
+            contention_hits_per_xid: f64 = number(100),
+            contention_waiters: f64 = number(2),
+            contention_waiter_share: f64 = share(0.2),
+        }
+        alert PgxactSlruContention {
+            summary: "SLRU contention ({{ $labels.subject }}) on $place",
+            description: "The {{ $labels.subject }} cache is under pressure, which slows unrelated queries.",
+            culprit: Some("Likely culprit"),
+            keep_firing_for: 10,
+        }
+    }
+
+    WalsenderStuck {
+        rule: "Warning after {walsender_warn_after} without progress. Critical after {walsender_page_after}, counted \
+               from when a consumer was first seen in the stall, or from its last reply",
+        thresholds {
+            walsender_warn_after: Duration = duration("2m"),
+            walsender_page_after: Duration = duration("10m"),
+        }
+        alert PgxactWalsenderStuck {
+            summary: "Replication to {{ $labels.subject }} is stuck on $place",
+            description: r#"Sender {{ printf "%q" $labels.subject }} has work pending and makes no progress.
+                {{- $sender := printf "{%s,sender=%+q}" $node $labels.subject }}
+                {{- with printf "pgxact_walsender_state%s" $sender | query | sortByLabel "instance" }}
+                State: {{ first . | label "state" }}.{{ end }}"#,
+            culprit: Some("Culprit"),
+            keep_firing_for: 10,
+        }
+    }
+
+    SlotAtRisk {
+        rule: "Critical: lost, under an hour from `max_slot_wal_keep_size`, or retaining over {slot_retained_bytes}",
+        thresholds {
+            slot_retained_bytes: u64 = size("10GiB"),
+        }
+        alert PgxactSlotAtRisk {
+            summary: "Replication slot {{ $labels.subject }} is at risk on $place",
+            description: r#"Slot {{ printf "%q" $labels.subject }} is lost, is near its WAL limit, or retains too much WAL.
+                {{- $sender := printf "{%s,sender=%+q}" $node $labels.subject }}
+                {{- with printf "pgxact_walsender_state%s" $sender | query | sortByLabel "instance" }}
+                State: {{ first . | label "state" }}.{{ end }}
+                {{- with printf "max(pgxact_slot_retained_bytes%s)" $sender | query }}
+                Retained: {{ first . | value | humanize1024 }}B.{{ end }}"#,
+            culprit: Some("Culprit"),
+            keep_firing_for: 20,
+        }
+    }
+
+    DecodeStallRisk {
+        rule: "Info: on 13, a logical slot whose database has 2,000 relations or pg_pathman",
+        thresholds {}
+    }
+
+    HorizonPinned {
+        rule: "Warning when pinned for {horizon_after} with over {horizon_dead_rows}. Critical at ten times the rows, \
+               or at an age of {horizon_xids}",
+        thresholds {
+            horizon_after: Duration = duration("5m"),
+            horizon_dead_rows: u64 = count(1000000),
+            horizon_xids: u64 = count(500000000),
+        }
+        alert PgxactHorizonPinned {
+            summary: "The xmin horizon is pinned ({{ $labels.subject }}) on $place",
+            description: r#"A holder of kind {{ $labels.subject }} keeps vacuum from removing dead rows and freezing old ones.
+                {{- with printf "max(pgxact_horizon_dead_rows{%s})" $node | query }}
+                Dead rows on the node: about {{ first . | value | humanize }}.{{ end }}"#,
+            culprit: Some("Culprit"),
+            keep_firing_for: 10,
+        }
+    }
+
+    LongTransaction {
+        rule: "Warning once a transaction has pinned the horizon for {transaction_warn_after}. On a standby, only with \
+               `hot_standby_feedback`",
+        thresholds {
+            transaction_warn_after: Duration = duration("1h"),
+        }
+        alert PgxactLongTransaction {
+            summary: "Long transaction ({{ $labels.subject }}) on $place",
+            description: r#"An old transaction pins the xmin horizon, so vacuum cannot remove rows that died since it began.
+                {{- with printf "floor(max(pgxact_oldest_transaction_seconds{%s})) > 0" $node | query }}
+                Oldest open transaction: {{ first . | value | humanizeDuration }}.{{ end }}"#,
+            culprit: Some("Culprit"),
+            keep_firing_for: 10,
+        }
+    }
+
+    NodeDown {
+        rule: "Warning after {blind_after} in which at least half the polls gave no sample",
+        thresholds {
+            blind_after: Duration = duration("2m"),
+        }
+        alert PgxactNodeDown {
+            summary: "Cannot poll $place",
+            description: r#"The node gives no sample, so new incidents on it go unseen.
+                {{- with printf "pgxact_node_state{%s,state!='accepting'}" $node | query | sortByLabel "instance" }}
+                State: {{ first . | label "state" }}.{{ end }}"#,
+            culprit: None,
+            keep_firing_for: 10,
+        }
+    }
+
+    SignalBlind {
+        rule: "Warning after {blind_after} in which at least half the polls had the signal denied or failing",
+        thresholds {}
+        alert PgxactSignalBlind {
+            summary: "Cannot read the {{ $labels.subject }} signal on $place",
+            description: r#"The node answers, but alerts that depend on the {{ $labels.subject }} signal cannot start.
+                {{- $signal := printf "{%s,signal=%+q,status=~'denied|failed'}" $node $labels.subject }}
+                {{- with printf "pgxact_signal_status%s" $signal | query | sortByLabel "instance" }}
+                Status: {{ first . | label "status" }}.{{ end }}"#,
+            culprit: None,
+            keep_firing_for: 10,
+        }
+    }
+}

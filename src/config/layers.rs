@@ -1,0 +1,66 @@
+//! The keys that have a default, which the top level can override, and a cluster again.
+
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use config::{Config, File, FileFormat};
+
+use super::table::{self, Table};
+use super::{Cluster, Thresholds};
+
+const KEYS: [&str; 4] = ["poll_interval", "poll_timeout", "query_text", "thresholds"];
+pub const TOP_LEVEL_DEFAULTS: &str = "poll_interval = \"1s\"\npoll_timeout = \"3s\"\nquery_text = false\n";
+
+/// A test reads these, so they cannot fail here.
+static DEFAULTS: LazyLock<(Layers, Cluster)> = LazyLock::new(|| {
+    let text = format!("{TOP_LEVEL_DEFAULTS}[thresholds]\n{}", Thresholds::DEFAULTS);
+    let defaults = Config::builder().add_source(File::from_str(&text, FileFormat::Toml)).build();
+    Layers(defaults.expect("the defaults are TOML"))
+        .with(&mut Table::empty(Path::new("")))
+        .expect("the defaults are valid")
+});
+
+#[derive(Clone)]
+pub struct Layers(Config);
+
+impl Default for Layers {
+    fn default() -> Layers {
+        DEFAULTS.0.clone()
+    }
+}
+
+impl Default for Cluster {
+    fn default() -> Cluster {
+        DEFAULTS.1.clone()
+    }
+}
+
+impl Layers {
+    /// Lays the table's keys on top, and gives a cluster that has only the result. What lies beneath has been read
+    /// before, so any mistake is this table's.
+    pub fn with(&self, table: &mut Table<'_>) -> Result<(Layers, Cluster), String> {
+        let mut builder = Config::builder().add_source(self.0.clone());
+        for key in KEYS {
+            builder =
+                builder.set_override_option(key, table.take(key, Ok)?).map_err(|error| table.error(key, error))?;
+        }
+        let layered = builder.build().map_err(|_| table.error("", "its keys cannot be combined with the defaults"))?;
+        let mut merged = table.with_entries(table::entries(layered.cache.kind.clone())?);
+        let pace = || table::duration(Duration::from_millis(100)..=Duration::from_mins(5));
+        let cluster = Cluster {
+            poll_interval: merged.require("poll_interval", pace())?,
+            poll_timeout: merged.require("poll_timeout", pace())?,
+            query_text: merged.require("query_text", table::boolean)?,
+            thresholds: Thresholds::read(
+                merged.table("thresholds")?.ok_or_else(|| table.error("thresholds", "it is missing"))?,
+            )?,
+            name: "".into(),
+            labels: Vec::new(),
+            ignore_senders: Vec::new(),
+            nodes: Vec::new(),
+            discovery: None,
+        };
+        Ok((Layers(layered), cluster))
+    }
+}

@@ -1,0 +1,27 @@
+//! A rule for each kind of finding. It returns the conditions that hold, or why it cannot judge.
+
+mod blind;
+mod contention;
+mod horizon;
+pub mod overflow;
+mod slot;
+mod standby;
+mod walsender;
+
+use super::Scene;
+use crate::findings::{Judgement, Kind};
+
+pub fn judge(kind: Kind, scene: &Scene<'_>) -> Judgement {
+    match kind {
+        Kind::StandbyBlocked => standby::blocked(scene),
+        Kind::SubxactOverflow => overflow::judge(scene),
+        Kind::SlruContention => contention::judge(scene),
+        Kind::WalsenderStuck => walsender::stuck(scene),
+        Kind::SlotAtRisk => slot::at_risk(scene),
+        Kind::DecodeStallRisk => slot::decode_stall_risk(scene),
+        Kind::HorizonPinned => horizon::pinned(scene),
+        Kind::LongTransaction => horizon::long_transaction(scene),
+        Kind::NodeDown => blind::node_down(scene),
+        Kind::SignalBlind => blind::signals(scene),
+    }
+}

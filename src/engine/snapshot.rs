@@ -1,0 +1,127 @@
+//! What is published after each poll. Every output reads this and nothing else.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::Timing;
+use crate::base::time::Now;
+use crate::config::Cluster;
+use crate::diagnose;
+use crate::findings::{Episode, Finding, Kind, Ledger, Preflight};
+use crate::sample::facts::Facts;
+use crate::sample::{Poll, Role};
+use crate::signals::{Observed, Views};
+
+#[derive(Clone, Debug)]
+pub struct ClusterSnapshot {
+    pub config: Arc<Cluster>,
+    pub nodes: Vec<Arc<NodeSnapshot>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeSnapshot {
+    pub name: Arc<str>,
+    /// Why the last poll gave no sample.
+    pub problem: Option<String>,
+    /// Present exactly when the last poll gave a sample.
+    pub server: Option<Server>,
+    pub last_success: Option<Timestamp>,
+    pub views: Arc<Views>,
+    pub findings: Vec<Finding>,
+    /// Kinds and subjects that this process has not watched long enough to rule out. `*` is any subject.
+    pub undecided: Vec<(Kind, String)>,
+    pub open_episodes: Vec<Episode>,
+    /// A primary's answer.
+    pub preflight: Option<Preflight>,
+    pub polls: Polls,
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub role: Role,
+    pub facts: Arc<Facts>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Polls {
+    pub total: u64,
+    pub failed: u64,
+    pub late: u64,
+    pub last_duration: Option<Duration>,
+    /// When the next poll must have ended, even if its login is slow and it then times out.
+    pub due: Instant,
+    /// Until the next poll would have timed out on a connection that is open.
+    fresh_until: Instant,
+}
+
+/// How the loading of the configuration has gone.
+#[derive(Clone, Copy, Debug)]
+pub struct Reloads {
+    pub successful: bool,
+    pub last_success: Timestamp,
+}
+
+impl Polls {
+    /// First polls are staggered over one timeout.
+    pub(super) fn none(cluster: &Cluster, now: Now) -> Polls {
+        let due = now.instant + cluster.poll_timeout + cluster.longest_poll_period();
+        Polls { total: 0, failed: 0, late: 0, last_duration: None, due, fresh_until: now.instant }
+    }
+
+    pub(super) fn after(self, poll: &Poll, timing: Timing, cluster: &Cluster, now: Now) -> Polls {
+        Polls {
+            total: self.total + 1,
+            failed: self.failed + u64::from(poll.is_err()),
+            late: self.late + u64::from(timing.late),
+            last_duration: Some(timing.duration),
+            due: now.instant + cluster.longest_poll_period(),
+            fresh_until: now.instant + cluster.poll_interval + cluster.poll_timeout,
+        }
+    }
+
+    pub fn overdue(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.due)
+    }
+}
+
+impl NodeSnapshot {
+    pub(super) fn of(cluster: &Cluster, node: &Observed, ledger: &Ledger, polls: Polls) -> NodeSnapshot {
+        NodeSnapshot {
+            name: node.config.name.clone(),
+            problem: node.problem.clone(),
+            server: node.sample.as_ref().map(|sample| Server { role: sample.clock.role, facts: sample.facts.clone() }),
+            last_success: node.last_seen.as_ref().map(|seen| seen.at.wall),
+            views: node.views.clone(),
+            findings: ledger.findings(),
+            undecided: ledger.undecided(),
+            open_episodes: ledger.episodes().cloned().collect(),
+            preflight: diagnose::preflight(&cluster.name, node),
+            polls,
+        }
+    }
+}
+
+impl AsRef<Views> for NodeSnapshot {
+    fn as_ref(&self) -> &Views {
+        &self.views
+    }
+}
+
+impl ClusterSnapshot {
+    /// The worst answer of the primaries whose samples are fresh.
+    pub fn preflight(&self, now: Instant) -> Preflight {
+        let fresh = self.nodes.iter().filter(|node| now <= node.polls.fresh_until);
+        let worst = fresh.filter_map(|node| node.preflight.as_ref()).max_by_key(|answer| answer.verdict);
+        worst.cloned().unwrap_or_else(|| {
+            let problems =
+                self.nodes.iter().filter_map(|node| Some(format!("{}: {}", node.name, node.problem.as_ref()?)));
+            let summary = "No primary gives samples, and only a primary can tell.".into();
+            Preflight {
+                advice: problems.collect::<Vec<_>>().join("\n"),
+                ..Preflight::unknown(&self.config.name, summary)
+            }
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! What a rule reports, and the finding that users see.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Culprit, Kind};
+use crate::base::label::label_enum;
+use crate::sample::{Gap, Status};
+
+label_enum! {
+    pub enum Severity {
+        Info,
+        Warning,
+        Critical,
+    }
+}
+
+label_enum! {
+    pub enum Confidence {
+        Confirmed,
+        Inferred,
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub cluster: String,
+    pub node: String,
+    pub kind: Kind,
+    pub severity: Severity,
+    pub subject: String,
+    pub since: Timestamp,
+    pub duration_seconds: f64,
+    pub confidence: Confidence,
+    /// The last poll could not judge it.
+    pub stale: bool,
+    /// The last poll found it clear, but not yet for `resolve_after`.
+    pub clearing: bool,
+    pub summary: String,
+    /// A step on each line. A statement to run is indented by four spaces.
+    pub advice: String,
+    /// The likeliest first.
+    pub culprits: Vec<Culprit>,
+    pub culprits_omitted: usize,
+}
+
+/// Every condition of one kind that holds on a node.
+pub type Judgement = Result<Vec<Condition>, Unjudged>;
+
+pub struct Condition {
+    pub subject: String,
+    pub lasted: Duration,
+    pub standing: Standing,
+}
+
+pub enum Standing {
+    /// It holds, but has not passed its thresholds.
+    Early,
+    Reported(Box<Report>),
+    /// This subject cannot be judged, though others can. Its finding stays, stale.
+    Unknown,
+}
+
+impl Condition {
+    pub fn new(subject: impl Into<String>, lasted: Duration, report: Option<Report>) -> Condition {
+        let standing = report.map_or(Standing::Early, |report| Standing::Reported(Box::new(report)));
+        Condition { subject: subject.into(), lasted, standing }
+    }
+
+    pub fn report(&self) -> Option<&Report> {
+        if let Standing::Reported(report) = &self.standing { Some(report) } else { None }
+    }
+}
+
+/// Why a rule cannot judge.
+pub enum Unjudged {
+    /// Its findings stay, stale, and a warning turns critical with age.
+    Unknown,
+    /// They stay too, but there is reason to think that they may have ended, so none turns critical.
+    Inconclusive,
+    /// The kind cannot occur here, or can never be seen.
+    Inapplicable,
+}
+
+impl From<&Gap> for Unjudged {
+    fn from(gap: &Gap) -> Unjudged {
+        if gap.status == Status::Unsupported { Unjudged::Inapplicable } else { Unjudged::Unknown }
+    }
+}
+
+impl From<Gap> for Unjudged {
+    fn from(gap: Gap) -> Unjudged {
+        Unjudged::from(&gap)
+    }
+}
+
+pub struct Report {
+    pub severity: Severity,
+    /// When a warning turns critical by age alone. That happens even if the node stops answering.
+    pub critical_in: Option<Duration>,
+    pub confidence: Confidence,
+    pub summary: String,
+    pub advice: String,
+    pub culprits: Vec<Culprit>,
+    /// An episode keeps the highest value of each.
+    pub measures: Vec<(&'static str, f64)>,
+}
+
+impl Report {
+    pub fn new(severity: Severity, summary: String, advice: impl Into<String>) -> Report {
+        Report {
+            severity,
+            critical_in: None,
+            confidence: Confidence::Confirmed,
+            summary,
+            advice: advice.into(),
+            culprits: Vec::new(),
+            measures: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! One node's findings, from start to end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use strum::VariantArray;
+
+use super::episode::{Place, seconds};
+use super::overflows::OverflowLog;
+use super::{
+    Change, Condition, Episode, Finding, Judgement, Kind, OverflowState, Report, Severity, Standing, Unjudged,
+};
+use crate::base::limits::CULPRITS_PER_FINDING;
+use crate::base::time::Now;
+
+#[derive(Default)]
+pub struct Ledger {
+    entries: BTreeMap<(Kind, String), Entry>,
+    starts: BTreeMap<Kind, Start>,
+    overflows: OverflowLog,
+}
+
+struct Entry {
+    finding: Finding,
+    episode: Episode,
+    /// When it was raised, and how long its condition had lasted by then.
+    raised: (Instant, Duration),
+    last_critical: Option<Instant>,
+    critical_at: Option<Instant>,
+    clear_since: Option<Instant>,
+}
+
+/// A restart resets every timer, so for a while the lack of a finding means nothing. The alert rules hold meanwhile.
+struct Start {
+    first_judged: Instant,
+    settled: bool,
+    /// Conditions that have held since the start, and when each was last seen. Any may have been critical before.
+    inherited: BTreeMap<String, Instant>,
+}
+
+impl Ledger {
+    pub fn update(
+        &mut self,
+        kind: Kind,
+        judgement: Judgement,
+        place: Place<'_>,
+        resolve_after: Duration,
+        now: Now,
+    ) -> Vec<Change> {
+        let may_escalate = !matches!(judgement, Err(Unjudged::Inconclusive));
+        let conditions = match judgement {
+            Ok(conditions) => Some(conditions),
+            Err(Unjudged::Inapplicable) => Some(Vec::new()),
+            Err(Unjudged::Unknown | Unjudged::Inconclusive) => None,
+        };
+        let kind_is_judged = conditions.is_some();
+        if let Some(conditions) = &conditions {
+            let fresh = || Start { first_judged: now.instant, settled: false, inherited: BTreeMap::new() };
+            self.starts.entry(kind).or_insert_with(fresh).observe(conditions, resolve_after, now);
+        }
+        let (mut changes, mut held, mut unknown) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for Condition { subject, lasted, standing } in conditions.into_iter().flatten() {
+            match standing {
+                Standing::Early => {}
+                Standing::Unknown => drop(unknown.insert(subject)),
+                Standing::Reported(report) => {
+                    held.insert(subject.clone());
+                    changes.extend(self.hold((kind, subject), lasted, *report, place, resolve_after, now));
+                }
+            }
+        }
+        self.entries.retain(|(own, subject), entry| {
+            if *own != kind || held.contains(subject) {
+                return true;
+            }
+            let is_clear = kind_is_judged && !unknown.contains(subject);
+            entry.critical_at = entry.critical_at.filter(|_| may_escalate && !is_clear);
+            changes.extend(if is_clear { entry.clear(resolve_after, now) } else { entry.go_stale(now) });
+            entry.clear_since.is_none_or(|since| now.since(since) < resolve_after)
+        });
+        changes
+    }
+
+    pub fn update_overflow(&mut self, state: OverflowState, place: Place<'_>, now: Now) -> Vec<Change> {
+        self.overflows.observe(state, place, now)
+    }
+
+    fn hold(
+        &mut self,
+        key: (Kind, String),
+        lasted: Duration,
+        report: Report,
+        place: Place<'_>,
+        resolve_after: Duration,
+        now: Now,
+    ) -> Option<Change> {
+        let Report { severity, critical_in, confidence, summary, advice, mut culprits, measures } = report;
+        let before = self.entries.remove(&key);
+        let culprits_omitted = culprits.len().saturating_sub(CULPRITS_PER_FINDING);
+        culprits.truncate(CULPRITS_PER_FINDING);
+
+        let was = before.as_ref().map(|entry| (entry.finding.severity, entry.episode.culprits.len()));
+        let (raised, last_critical, mut episode) = match before {
+            Some(entry) => {
+                if culprits.is_empty() {
+                    culprits = entry.finding.culprits;
+                }
+                (entry.raised, entry.last_critical, entry.episode)
+            }
+            None => ((now.instant, lasted), None, Episode::new(place, key.0.label(), &key.1, now.wall_before(lasted))),
+        };
+        // A page that drops to a warning resolves, so that too waits.
+        let last_critical = if severity == Severity::Critical { Some(now.instant) } else { last_critical };
+        let severity =
+            if last_critical.is_some_and(|at| now.since(at) < resolve_after) { Severity::Critical } else { severity };
+        episode.severity = episode.severity.max(Some(severity));
+        episode.summary.clone_from(&summary);
+        episode.absorb(&culprits, &measures);
+
+        let finding = Finding {
+            cluster: episode.cluster.clone(),
+            node: episode.node.clone(),
+            kind: key.0,
+            severity,
+            subject: key.1.clone(),
+            since: episode.start,
+            duration_seconds: 0.0,
+            confidence,
+            stale: false,
+            clearing: false,
+            summary,
+            advice,
+            culprits,
+            culprits_omitted,
+        };
+        let critical_at = critical_in.and_then(|wait| now.instant.checked_add(wait));
+        let mut entry = Entry { finding, episode, raised, last_critical, critical_at, clear_since: None };
+        entry.grow_older(now);
+        let change = match was {
+            None => Some(Change::Started(entry.episode.clone())),
+            Some(was) => (was != (severity, entry.episode.culprits.len())).then(|| entry.changed()),
+        };
+        self.entries.insert(key, entry);
+        change
+    }
+
+    pub fn age(&self, kind: Kind, subject: &str, now: Now) -> Option<Duration> {
+        self.entries.get(&(kind, subject.to_owned())).map(|entry| entry.age(now.instant))
+    }
+
+    pub fn has(&self, test: impl Fn(&Finding) -> bool) -> bool {
+        self.entries.values().any(|entry| test(&entry.finding))
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        self.entries.values().map(|entry| entry.finding.clone()).collect()
+    }
+
+    pub fn episodes(&self) -> impl Iterator<Item = &Episode> {
+        self.entries.values().map(|entry| &entry.episode).chain(self.overflows.episode())
+    }
+
+    pub fn undecided(&self) -> Vec<(Kind, String)> {
+        let of_kind = |&kind: &Kind| match self.starts.get(&kind).filter(|start| start.settled) {
+            Some(start) => start.inherited.keys().map(|subject| (kind, subject.clone())).collect(),
+            None => vec![(kind, "*".to_owned())],
+        };
+        Kind::VARIANTS.iter().filter(|kind| kind.alert().is_some()).flat_map(of_kind).collect()
+    }
+}
+
+impl Entry {
+    fn age(&self, at: Instant) -> Duration {
+        self.raised.1 + at.saturating_duration_since(self.raised.0)
+    }
+
+    fn grow_older(&mut self, now: Now) {
+        self.finding.duration_seconds = seconds(self.age(now.instant));
+        self.episode.duration_seconds = self.finding.duration_seconds;
+    }
+
+    fn changed(&self) -> Change {
+        Change::Changed(Episode { severity: Some(self.finding.severity), ..self.episode.clone() })
+    }
+
+    fn clear(&mut self, resolve_after: Duration, now: Now) -> Option<Change> {
+        let since = *self.clear_since.get_or_insert(now.instant);
+        (self.finding.stale, self.finding.clearing) = (false, true);
+        self.grow_older(now);
+        let ended = || self.episode.clone().ended(self.age(since), now.wall_before(now.since(since)));
+        (now.since(since) >= resolve_after).then(|| Change::Ended(ended()))
+    }
+
+    fn go_stale(&mut self, now: Now) -> Option<Change> {
+        (self.finding.stale, self.finding.clearing, self.clear_since) = (true, false, None);
+        self.grow_older(now);
+        let escalates =
+            self.finding.severity < Severity::Critical && self.critical_at.is_some_and(|at| at <= now.instant);
+        if escalates {
+            self.finding.severity = Severity::Critical;
+            self.episode.severity = Some(Severity::Critical);
+        }
+        if self.finding.severity == Severity::Critical {
+            self.last_critical = Some(now.instant);
+        }
+        escalates.then(|| self.changed())
+    }
+}
+
+impl Start {
+    fn observe(&mut self, conditions: &[Condition], resolve_after: Duration, now: Now) {
+        // A healthy node always has some young transaction or unacknowledged byte.
+        let old = (resolve_after / 2).max(now.since(self.first_judged).saturating_sub(resolve_after));
+        for condition in conditions.iter().filter(|condition| condition.report().is_some() || condition.lasted >= old) {
+            if condition.report().is_some_and(|report| report.severity == Severity::Critical) {
+                self.inherited.remove(&condition.subject);
+            } else if !self.settled || self.inherited.contains_key(&condition.subject) {
+                self.inherited.insert(condition.subject.clone(), now.instant);
+            }
+        }
+        self.inherited.retain(|_, seen| now.since(*seen) <= resolve_after);
+        self.settled |= now.since(self.first_judged) >= resolve_after;
+    }
+}

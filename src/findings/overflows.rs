@@ -1,0 +1,92 @@
+//! An episode for every overflow, however short, without flooding the log.
+
+use std::time::{Duration, Instant};
+
+use super::episode::{Place, merge, seconds};
+use super::{Change, Culprit, Episode};
+use crate::base::time::Now;
+
+/// Overflows that one node may log at once, and how soon it may log another.
+const BURST: u32 = 5;
+const REFILL: Duration = Duration::from_secs(60);
+
+/// What a poll says of a primary's overflow.
+pub enum OverflowState {
+    Seen { summary: String, culprits: Vec<Culprit>, measures: Vec<(&'static str, f64)> },
+    Unknown,
+    Over,
+}
+
+#[derive(Default)]
+pub struct OverflowLog {
+    open: Option<OpenOverflow>,
+    /// When the allowance will be whole again.
+    spent_until: Option<Instant>,
+    unlogged: u64,
+    unlogged_culprits: Vec<Culprit>,
+}
+
+struct OpenOverflow {
+    episode: Episode,
+    began: Instant,
+    logged: bool,
+}
+
+impl OverflowLog {
+    pub fn observe(&mut self, state: OverflowState, place: Place<'_>, now: Now) -> Vec<Change> {
+        let mut changes = Vec::new();
+        if self.unlogged > 0 && self.spend(now) {
+            let (overflows, culprits) =
+                (std::mem::take(&mut self.unlogged), std::mem::take(&mut self.unlogged_culprits));
+            changes.push(Change::Unlogged { overflows, culprits });
+        }
+        match state {
+            OverflowState::Seen { summary, culprits, measures } => {
+                let starts = self.open.is_none() && self.spend(now);
+                let open = self.open.get_or_insert_with(|| OpenOverflow {
+                    episode: Episode::new(place, "overflow", "", now.wall_before(Duration::ZERO)),
+                    began: now.instant,
+                    logged: starts,
+                });
+                open.episode.summary = summary;
+                open.episode.absorb(&culprits, &measures);
+                changes.extend(starts.then(|| Change::Started(open.episode.clone())));
+            }
+            OverflowState::Unknown => {}
+            OverflowState::Over => changes.extend(self.open.take().map(|open| self.close(open, now))),
+        }
+        if let Some(open) = &mut self.open {
+            open.episode.duration_seconds = seconds(now.since(open.began));
+        }
+        changes
+    }
+
+    fn close(&mut self, open: OpenOverflow, now: Now) -> Change {
+        let episode = open.episode.ended(now.since(open.began), now.wall_before(Duration::ZERO));
+        if open.logged {
+            return Change::Ended(episode);
+        }
+        self.unlogged += 1;
+        let is_new = |culprit: &&Culprit| {
+            let origin = |c: &Culprit| (c.application.clone(), c.user.clone(), c.database.clone());
+            self.unlogged_culprits.iter().all(|known| origin(known) != origin(culprit))
+        };
+        let new: Vec<_> = episode.culprits.iter().filter(is_new).cloned().collect();
+        merge(&mut self.unlogged_culprits, &new);
+        Change::EndedQuietly(episode)
+    }
+
+    /// Takes one line from the allowance, if there is one.
+    fn spend(&mut self, now: Now) -> bool {
+        let until = self.spent_until.map_or(now.instant, |until| until.max(now.instant)) + REFILL;
+        let allowed = until <= now.instant + REFILL * BURST;
+        if allowed {
+            self.spent_until = Some(until);
+        }
+        allowed
+    }
+
+    pub fn episode(&self) -> Option<&Episode> {
+        self.open.as_ref().map(|open| &open.episode)
+    }
+}

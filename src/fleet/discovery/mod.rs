@@ -1,0 +1,121 @@
+//! Finds the nodes that nobody configured: behind a DNS name, or streaming from a known node.
+
+mod dns;
+mod walsenders;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Instant;
+
+use crate::base::limits::DISCOVERED_NODES_PER_CLUSTER;
+use crate::config::{Discovery, Node};
+use crate::engine::{Engine, NodeSnapshot};
+use crate::pg::{Host, NodeState};
+use crate::signals::Observed;
+
+#[derive(Default)]
+pub struct Discoverer {
+    found: BTreeMap<IpAddr, Found>,
+    resolver: dns::Resolver,
+    limit_logged: bool,
+}
+
+struct Found {
+    /// The DNS name that listed it. Otherwise a walsender did.
+    name: Option<String>,
+    /// When it was last listed, or answered.
+    alive: Instant,
+}
+
+impl Discoverer {
+    pub fn nodes(&mut self, engine: &Engine, now: Instant) -> Vec<Node> {
+        let cluster = &engine.config;
+        let Some(settings) = &cluster.discovery else {
+            *self = Discoverer::default();
+            return Vec::new();
+        };
+        self.resolver.advance(cluster, settings);
+        self.add_listed(engine, settings, now);
+        self.found.retain(|&ip, found| {
+            let node = discovered(settings, ip, found);
+            if engine.snapshots().iter().any(|known| known.name == node.name && is_alive(known)) {
+                found.alive = now;
+            }
+            let expired = now.duration_since(found.alive) >= settings.expire_after;
+            if expired {
+                tracing::info!(cluster = &*cluster.name, node = &*node.name, "discovered node expired");
+            }
+            !expired && is_wanted(engine, settings, ip, found)
+        });
+        match settings.dns.first() {
+            // A cluster without nodes would have no series, and so look healthy. The name stands in, and fails.
+            Some(name) if cluster.nodes.is_empty() && self.found.is_empty() && self.resolver.answered => {
+                let mut target = settings.target.clone();
+                target.host = Host::Tcp { name: name.clone(), address: None };
+                vec![Node { name: format!("{name}:{}", target.port).into(), target, replication_name: None }]
+            }
+            _ => self.found.iter().map(|(ip, found)| discovered(settings, *ip, found)).collect(),
+        }
+    }
+
+    fn add_listed(&mut self, engine: &Engine, settings: &Discovery, now: Instant) {
+        let cluster = &*engine.config.name;
+        // Until a configured node has been tried, its address is unknown, and it could be found a second time.
+        if configured(engine).filter(|node| node.state().is_some()).count() < engine.config.nodes.len() {
+            return;
+        }
+        let by_name = self.resolver.listing.iter().map(|(ip, name)| (*ip, Some(name.clone())));
+        for (ip, name) in by_name.chain(walsenders::clients(engine).map(|ip| (ip, None))) {
+            let found = Found { name, alive: now };
+            if !is_wanted(engine, settings, ip, &found) {
+                continue;
+            } else if let Some(known) = self.found.get_mut(&ip) {
+                known.alive = now;
+            } else if self.found.len() < DISCOVERED_NODES_PER_CLUSTER {
+                tracing::info!(cluster, node = &*discovered(settings, ip, &found).name, "node discovered");
+                self.found.insert(ip, found);
+            } else if !std::mem::replace(&mut self.limit_logged, true) {
+                tracing::warn!(
+                    cluster,
+                    limit = DISCOVERED_NODES_PER_CLUSTER,
+                    "too many discovered nodes; the rest are not watched"
+                );
+            }
+        }
+    }
+}
+
+fn configured(engine: &Engine) -> impl Iterator<Item = &Observed> {
+    engine.nodes.iter().filter(|node| engine.config.nodes.iter().any(|own| own.name == node.config.name))
+}
+
+/// Asked on every round, so that a reload that narrows the networks stops the credentials at once.
+fn is_wanted(engine: &Engine, settings: &Discovery, ip: IpAddr, found: &Found) -> bool {
+    let allowed = match &found.name {
+        Some(name) => settings.dns.contains(name),
+        None => settings.walsender_networks.iter().any(|network| network.contains(&ip)),
+    };
+    let (port, name) = (settings.target.port, SocketAddr::new(ip, settings.target.port).to_string());
+    allowed
+        && engine.config.nodes.iter().all(|node| *node.name != name)
+        && !configured(engine).any(|node| node.address == Some(ip) && node.config.target.port == port)
+}
+
+/// A stranger that has taken over the address turns us away at login. A node in trouble must not expire with its page.
+fn is_alive(node: &NodeSnapshot) -> bool {
+    match node.views.standby.state {
+        None | Some(NodeState::Unreachable | NodeState::AuthFailed | NodeState::TlsFailed) => false,
+        Some(NodeState::TimedOut) => node.findings.iter().any(|finding| !finding.kind.is_blindness()),
+        Some(_) => true,
+    }
+}
+
+fn discovered(settings: &Discovery, ip: IpAddr, found: &Found) -> Node {
+    let mut target = settings.target.clone();
+    let name = match target.host {
+        Host::Tcp { name, .. } => name,
+        Host::Socket(_) => found.name.as_ref().or(settings.dns.first()).cloned().unwrap_or(ip.to_string()),
+    };
+    target.host = Host::Tcp { name, address: Some(ip) };
+    Node { name: SocketAddr::new(ip, target.port).to_string().into(), target, replication_name: None }
+}

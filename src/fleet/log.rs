@@ -1,0 +1,82 @@
+//! The engine's events as log lines. The morning after, these alone must tell who did it.
+
+use tracing::{info, warn};
+
+use crate::engine::Event;
+use crate::findings::{Change, Culprit, Episode, Severity};
+use crate::sample::Status;
+
+pub fn event(cluster: &str, node: &str, event: &Event) {
+    match event {
+        Event::Sampling { role, version } => info!(cluster, node, role = role.label(), version, "sampling"),
+        Event::NoSample { state, problem } => warn!(cluster, node, state = state.label(), problem, "no sample"),
+        Event::Signals { signals, status, reason } => {
+            let signals = signals.iter().map(|signal| signal.label()).collect::<Vec<_>>().join(",");
+            match status {
+                Status::Denied | Status::Failed => {
+                    warn!(cluster, node, signals, status = status.label(), reason, "signal lost")
+                }
+                _ => info!(cluster, node, signals, status = status.label(), reason, "signal status"),
+            }
+        }
+        Event::Episode(step) => change(cluster, node, step),
+    }
+}
+
+fn change(cluster: &str, node: &str, change: &Change) {
+    match change {
+        Change::Started(started) => episode("started", started),
+        Change::Changed(changed) => episode("changed", changed),
+        Change::Ended(ended) => episode("ended", ended),
+        Change::EndedQuietly(_) => {}
+        Change::Unlogged { overflows, culprits } => {
+            info!(
+                cluster,
+                node,
+                overflows,
+                culprits = listed(culprits),
+                "further overflows were not logged one by one"
+            );
+        }
+    }
+}
+
+fn listed(culprits: &[Culprit]) -> String {
+    culprits.iter().map(|culprit| format!("{culprit} on {}", culprit.node)).collect::<Vec<_>>().join("; ")
+}
+
+fn episode(phase: &str, episode: &Episode) {
+    let nobody = Culprit::default();
+    let (first, others) = episode.culprits.split_first().unwrap_or((&nobody, &[]));
+    let peaks: Vec<_> = episode.peaks.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    macro_rules! at {
+        ($level:ident) => {
+            $level!(
+                cluster = episode.cluster,
+                node = episode.node,
+                kind = episode.kind,
+                subject = Some(episode.subject.as_str()).filter(|subject| !subject.is_empty()),
+                severity = episode.severity.map(Severity::label),
+                start = %episode.start,
+                duration_seconds = episode.duration_seconds,
+                peaks = (!peaks.is_empty()).then(|| peaks.join(" ")),
+                pid = first.pid,
+                vxid = first.vxid,
+                xid = first.xid,
+                user = first.user,
+                database = first.database,
+                application = first.application,
+                client = first.client.map(|client| client.to_string()),
+                xact_start = first.xact_start.map(|start| start.to_string()),
+                query_id = first.query_id,
+                query = first.query,
+                gid = first.gid,
+                slot = first.slot,
+                other_culprits = (!others.is_empty()).then(|| listed(others)),
+                summary = episode.summary,
+                "episode {phase}"
+            )
+        };
+    }
+    if episode.severity >= Some(Severity::Warning) { at!(warn) } else { at!(info) }
+}

@@ -1,0 +1,193 @@
+//! One node's polls, and its one connection.
+//!
+//! A client that gives up cancels nothing: its login or query stays on the server. So what hangs is reported as timed
+//! out on every poll, but awaited, and backends do not pile up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinError;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::published::NodeCell;
+use super::schedule::Schedule;
+use super::{Fleet, SharedEngine, lock};
+use crate::base::time::Now;
+use crate::engine::Timing;
+use crate::pg::{Attempt, Failure, Host, NodeState, Target};
+use crate::sample::Poll;
+use crate::sample::evidence::Wants;
+use crate::sampler::{Inspector, Pace, Sampler};
+use tokio_util::task::AbortOnDropHandle;
+
+/// What hangs is abandoned after this many timeouts, within these bounds. The wait doubles each time, up to an hour.
+const TIMEOUTS_UNTIL_ABANDONED: u32 = 20;
+const FIRST_WAIT: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(60));
+const LONGEST_WAIT: Duration = Duration::from_hours(1);
+/// Each refusal writes up to three lines in the server's log.
+const RETRY_SECONDS: [u64; 4] = [1, 1, 2, 5];
+
+/// Work that ends with a connection ready for a poll.
+type Work = AbortOnDropHandle<Result<Box<Sampler>, Failure>>;
+
+/// What a poll has been waiting for.
+#[derive(Clone)]
+enum Awaited {
+    Login(Attempt),
+    Query,
+}
+
+enum Link {
+    Down,
+    Refused { failure: Failure, until: Instant },
+    Ready(Box<Sampler>),
+    Hung { work: Work, what: Awaited, until: Instant },
+}
+
+/// What has gone wrong since the last sample.
+#[derive(Default)]
+struct Setbacks {
+    refusals: usize,
+    dropped_a_query: bool,
+    abandoned: u32,
+}
+
+pub struct Poller {
+    name: Arc<str>,
+    target: Arc<Target>,
+    link: Link,
+    setbacks: Setbacks,
+    wants: Wants,
+    inspector: Inspector,
+}
+
+impl Poller {
+    pub fn new(name: Arc<str>, target: Target) -> Poller {
+        Poller {
+            name,
+            target: Arc::new(target),
+            link: Link::Down,
+            setbacks: Setbacks::default(),
+            wants: Wants::default(),
+            inspector: Inspector::default(),
+        }
+    }
+
+    pub async fn run(mut self, engine: SharedEngine, cell: NodeCell, fleet: Arc<Fleet>, delay: Duration) {
+        let mut schedule = Schedule::starting(Instant::now() + delay);
+        loop {
+            sleep_until(schedule.due).await;
+            let began = Instant::now();
+            let cluster = lock(&engine).config.clone();
+            let pace = Pace::of(&cluster);
+            let poll = self.poll(pace, cluster.query_text, began).await;
+            let timing = Timing { duration: began.elapsed(), late: schedule.is_late(began) };
+            let Some(step) = lock(&engine).step(&self.name, poll, timing, Now::read()) else { return };
+            cell.store(step.snapshot);
+            self.wants = step.wants;
+            step.events.into_iter().for_each(|event| fleet.record(&cluster.name, &self.name, event));
+            schedule.advance(pace.interval, Instant::now());
+        }
+    }
+
+    async fn poll(&mut self, pace: Pace, query_text: bool, began: Instant) -> Poll {
+        let deadline = began + pace.timeout;
+        let sampler = match std::mem::replace(&mut self.link, Link::Down) {
+            Link::Ready(sampler) => match self.sample(sampler, pace, query_text, deadline).await {
+                // The server may have ended only our session, so the node deserves a new one before it is called down.
+                Err(failure) if failure.state != NodeState::TimedOut => self.log_in(pace, deadline).await?,
+                outcome => return outcome,
+            },
+            Link::Refused { failure, until } if began + pace.interval / 2 < until => {
+                self.link = Link::Refused { failure: failure.clone(), until };
+                return Err(failure);
+            }
+            Link::Hung { work, what, until } if began < until => {
+                self.wait(work, what, until, deadline.min(began + pace.interval)).await?
+            }
+            Link::Hung { .. } => {
+                self.setbacks.abandoned += 1;
+                self.log_in(pace, deadline).await?
+            }
+            Link::Down | Link::Refused { .. } => self.log_in(pace, deadline).await?,
+        };
+        let outcome = self.sample(sampler, pace, query_text, Instant::now() + pace.timeout).await;
+        outcome.map_err(|failure| if matches!(self.link, Link::Down) { self.back_off(failure) } else { failure })
+    }
+
+    async fn log_in(&mut self, pace: Pace, deadline: Instant) -> Result<Box<Sampler>, Failure> {
+        let (target, attempt) = (self.target.clone(), pace.attempt());
+        let what = Awaited::Login(attempt.clone());
+        let work = tokio::spawn(async move { Sampler::connect(&target, pace, &attempt).await.map(Box::new) });
+        self.wait(AbortOnDropHandle::new(work), what, self.abandon_at(pace), deadline).await
+    }
+
+    fn abandon_at(&self, pace: Pace) -> Instant {
+        let first = (pace.timeout * TIMEOUTS_UNTIL_ABANDONED).clamp(FIRST_WAIT.0, FIRST_WAIT.1);
+        Instant::now() + first.saturating_mul(2u32.saturating_pow(self.setbacks.abandoned)).min(LONGEST_WAIT)
+    }
+
+    async fn wait(
+        &mut self,
+        mut work: Work,
+        what: Awaited,
+        until: Instant,
+        deadline: Instant,
+    ) -> Result<Box<Sampler>, Failure> {
+        match timeout_at(deadline, &mut work).await {
+            Ok(outcome) => outcome.unwrap_or_else(stopping).map_err(|failure| self.back_off(failure)),
+            Err(_) => {
+                let failure = self.timed_out(&what);
+                self.link = Link::Hung { work, what, until };
+                Err(failure)
+            }
+        }
+    }
+
+    fn back_off(&mut self, failure: Failure) -> Failure {
+        let pause = Duration::from_secs(RETRY_SECONDS[self.setbacks.refusals.min(RETRY_SECONDS.len() - 1)]);
+        self.setbacks.refusals += 1;
+        self.link = Link::Refused { failure: failure.clone(), until: Instant::now() + pause };
+        failure
+    }
+
+    async fn sample(&mut self, mut sampler: Box<Sampler>, pace: Pace, query_text: bool, deadline: Instant) -> Poll {
+        let wants = self.wants.clone();
+        let mut work = AbortOnDropHandle::new(tokio::spawn(async move {
+            sampler.sample(pace, query_text, &wants).await.map(|sample| (sampler, sample))
+        }));
+        let Ok(outcome) = timeout_at(deadline, &mut work).await else {
+            // Once, the network may be at fault, and a new connection is the cure. Twice, it is the server.
+            if std::mem::replace(&mut self.setbacks.dropped_a_query, true) {
+                let work = tokio::spawn(async { work.await.unwrap_or_else(stopping).map(|(sampler, _)| sampler) });
+                self.link = Link::Hung {
+                    work: AbortOnDropHandle::new(work),
+                    what: Awaited::Query,
+                    until: self.abandon_at(pace),
+                };
+            }
+            return Err(self.timed_out(&Awaited::Query));
+        };
+        let (sampler, mut sample) = outcome.unwrap_or_else(stopping)?;
+        (self.link, self.setbacks) = (Link::Ready(sampler), Setbacks::default());
+        sample.evidence = self.inspector.advance(&self.wants.inspections, &self.target, &sample.facts, pace);
+        Ok(sample)
+    }
+
+    fn timed_out(&self, what: &Awaited) -> Failure {
+        let causes = "The server may be overloaded or stopped, a catalog locked, or the network cut.";
+        let message = match (what, &self.target.host) {
+            (Awaited::Login(attempt), Host::Tcp { name, .. }) if attempt.waits_for_dns() => {
+                format!("DNS gave no answer for {name} within poll_timeout. The server has not been contacted.")
+            }
+            (Awaited::Login(_), _) => format!("the login got no answer within poll_timeout. {causes}"),
+            (Awaited::Query, _) => format!("the query got no answer within poll_timeout. {causes}"),
+        };
+        Failure::new(NodeState::TimedOut, message)
+    }
+}
+
+/// A panic aborts the process, so a task fails only as the runtime shuts down.
+fn stopping<T>(_: JoinError) -> Result<T, Failure> {
+    Err(Failure::new(NodeState::Unreachable, "the exporter is stopping"))
+}

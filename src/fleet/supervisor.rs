@@ -1,0 +1,129 @@
+//! Keeps one poller running for each node that is configured or discovered.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::discovery::Discoverer;
+use super::poller::Poller;
+use super::published::{ClusterCell, ClusterCells, NodeCell};
+use super::{Fleet, SharedEngine, lock};
+use crate::base::time::Now;
+use crate::config::Cluster;
+use crate::engine::Engine;
+use crate::pg::Target;
+
+/// Between the first logins of two nodes: a little more than SCRAM takes.
+const STAGGER: Duration = Duration::from_millis(3);
+/// Long enough for each connection to say goodbye.
+const FAREWELL: Duration = Duration::from_millis(50);
+
+pub struct Supervisor {
+    fleet: Arc<Fleet>,
+    watches: HashMap<Arc<str>, Watch>,
+}
+
+/// One cluster.
+struct Watch {
+    engine: SharedEngine,
+    cell: ClusterCell,
+    discoverer: Discoverer,
+    pollers: HashMap<Arc<str>, Running>,
+}
+
+struct Running {
+    target: Target,
+    cell: NodeCell,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Supervisor {
+    pub fn new(fleet: Arc<Fleet>) -> Supervisor {
+        Supervisor { fleet, watches: HashMap::new() }
+    }
+
+    /// A node that is unchanged keeps its connection, timers and counters.
+    pub fn apply(&mut self, clusters: &[Arc<Cluster>]) {
+        let mut old = std::mem::take(&mut self.watches);
+        let mut started = 0;
+        for cluster in clusters {
+            let mut watch = old.remove(&cluster.name).unwrap_or_else(|| Watch::new(cluster));
+            lock(&watch.engine).configure(cluster.clone());
+            watch.reconcile(&self.fleet, &mut started);
+            self.watches.insert(cluster.name.clone(), watch);
+        }
+        let cells = self.watches.iter().map(|(name, watch)| (name.clone(), watch.cell.clone()));
+        self.fleet.clusters.store(Arc::new(cells.collect()));
+        self.beat();
+        for (cluster, watch) in old {
+            let events = lock(&watch.engine).set_nodes(&[], Now::read());
+            events.into_iter().for_each(|(node, event)| self.fleet.record(&cluster, &node, event));
+        }
+    }
+
+    /// How soon `tick` is due. Without discovery, the pace is that of systemd's watchdog.
+    pub fn pause(&self) -> Duration {
+        let configs = self.watches.values().map(|watch| lock(&watch.engine).config.clone());
+        let intervals = configs.filter(|cluster| cluster.discovery.is_some()).map(|cluster| cluster.poll_interval);
+        intervals.fold(Duration::from_secs(2), Duration::min)
+    }
+
+    /// Follows discovery, and shows that the pollers' thread is alive.
+    pub fn tick(&mut self) {
+        let mut started = 0;
+        for watch in self.watches.values_mut().filter(|watch| lock(&watch.engine).config.discovery.is_some()) {
+            watch.reconcile(&self.fleet, &mut started);
+        }
+        self.beat();
+    }
+
+    fn beat(&self) {
+        self.fleet.beat(self.watches.values().map(|watch| watch.pollers.len()).sum());
+    }
+
+    pub async fn stop(mut self) {
+        self.apply(&[]);
+        tokio::time::sleep(FAREWELL).await;
+    }
+}
+
+impl Watch {
+    fn new(cluster: &Arc<Cluster>) -> Watch {
+        Watch {
+            engine: Arc::new(Mutex::new(Engine::new(cluster.clone()))),
+            cell: Arc::new(ArcSwap::from_pointee(ClusterCells { config: cluster.clone(), nodes: Vec::new() })),
+            discoverer: Discoverer::default(),
+            pollers: HashMap::new(),
+        }
+    }
+
+    fn reconcile(&mut self, fleet: &Arc<Fleet>, started: &mut u32) {
+        let mut engine = lock(&self.engine);
+        let cluster = engine.config.clone();
+        let mut nodes = cluster.nodes.clone();
+        nodes.extend(self.discoverer.nodes(&engine, Instant::now()));
+        for (node, event) in engine.set_nodes(&nodes, Now::read()) {
+            fleet.record(&cluster.name, &node, event);
+        }
+
+        let (mut old, mut cells) = (std::mem::take(&mut self.pollers), Vec::new());
+        for (node, snapshot) in nodes.into_iter().zip(engine.snapshots()) {
+            let running = old.remove(&node.name).filter(|running| running.target == node.target).unwrap_or_else(|| {
+                let delay =
+                    Duration::from_nanos_u128((STAGGER * *started).as_nanos() % cluster.poll_timeout.as_nanos());
+                *started += 1;
+                let cell = Arc::new(ArcSwap::new(snapshot.clone()));
+                let poller = Poller::new(node.name.clone(), node.target.clone());
+                let task = tokio::spawn(poller.run(self.engine.clone(), cell.clone(), fleet.clone(), delay));
+                Running { target: node.target, cell, _task: AbortOnDropHandle::new(task) }
+            });
+            running.cell.store(snapshot.clone());
+            cells.push(running.cell.clone());
+            self.pollers.insert(node.name, running);
+        }
+        self.cell.store(Arc::new(ClusterCells { config: cluster, nodes: cells }));
+    }
+}

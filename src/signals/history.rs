@@ -1,0 +1,129 @@
+//! When a node passed each XID and LSN, and how many rows it had changed by then.
+//!
+//! This dates what has no timestamp on the server. For anything older than the exporter it gives a lower bound.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Continuity;
+use crate::base::limits::HISTORY_POINTS;
+use crate::base::position::{Lsn, Xid, growth};
+use crate::pg::Oid;
+use crate::sample::Sample;
+
+/// Rows updated or deleted since we began to watch, by database, in OID order. Unaffected by statistics resets.
+pub type Rows = Arc<[(Oid, u64)]>;
+
+#[derive(Clone, Debug)]
+struct Point {
+    at: Instant,
+    next_xid: Option<Xid>,
+    lsn: Option<Lsn>,
+    /// Only if the counters were read in this poll.
+    rows: Option<Rows>,
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    points: Vec<Point>,
+    server_rows: Option<BTreeMap<Oid, u64>>,
+    rows: Rows,
+    /// Whether the last attempt to read the counters worked. The totals outlast one that did not.
+    counting: bool,
+}
+
+impl History {
+    pub fn record(&mut self, sample: &Sample, continuity: Continuity, at: Instant) {
+        match continuity {
+            Continuity::SameServer => {}
+            Continuity::SameCluster => self.server_rows = None,
+            Continuity::OtherCluster => *self = History::default(),
+        }
+        let rows = sample.counters.as_ref().and_then(|counters| {
+            self.count_rows(counters.changed_rows.as_deref().ok());
+            self.rows().cloned()
+        });
+        let next_xid = sample.xids.as_ref().ok().map(|xids| xids.next);
+        let lsn = sample.wal.as_ref().ok().map(|wal| wal.physical);
+        // After a rewind or a restore, what lies ahead never happened.
+        self.points.retain(|old| {
+            next_xid.is_none_or(|xid| old.next_xid <= Some(xid)) && lsn.is_none_or(|lsn| old.lsn <= Some(lsn))
+        });
+        // An idle stretch keeps its first point, for dates, and its last count of rows.
+        if let [.., first, last] = self.points.as_mut_slice()
+            && [&*first, &*last].iter().all(|old| (old.next_xid, old.lsn) == (next_xid, lsn))
+        {
+            last.at = at;
+            last.rows = rows.or(last.rows.take());
+            return;
+        }
+        if self.points.len() == HISTORY_POINTS {
+            self.thin(at);
+        }
+        self.points.push(Point { at, next_xid, lsn, rows });
+    }
+
+    fn count_rows(&mut self, server: Option<&[(Oid, u64)]>) {
+        self.counting = server.is_some();
+        let Some(server) = server else { return };
+        let before = self.server_rows.replace(server.iter().copied().collect());
+        let mut totals: Vec<_> = server
+            .iter()
+            .map(|&(database, count)| {
+                let grown = before.as_ref().and_then(|before| before.get(&database)).map(|old| growth(*old, count));
+                (database, rows_in(&self.rows, database) + grown.unwrap_or(0))
+            })
+            .filter(|(_, total)| *total > 0)
+            .collect();
+        totals.sort_unstable();
+        if *self.rows != totals {
+            self.rows = totals.into();
+        }
+    }
+
+    /// Drops the point whose loss matters least, so that the error of a date stays a small share of its age.
+    fn thin(&mut self, now: Instant) {
+        let loss = |index: usize| {
+            let (before, point, after) = (&self.points[index - 1], &self.points[index], &self.points[index + 1]);
+            let weight = if point.rows.is_some() { 4.0 } else { 1.0 };
+            weight * (after.at - before.at).as_secs_f64() / (now - after.at).as_secs_f64().max(1e-3)
+        };
+        if let Some(index) = (1..self.points.len() - 1).min_by(|a, b| loss(*a).total_cmp(&loss(*b))) {
+            self.points.remove(index);
+        }
+    }
+
+    /// When `xid` was first seen to have been assigned.
+    pub fn passed_xid(&self, xid: Xid) -> Option<Instant> {
+        self.points.iter().find(|point| point.next_xid > Some(xid)).map(|point| point.at)
+    }
+
+    /// When WAL beyond `lsn` was first seen.
+    pub fn passed_lsn(&self, lsn: Lsn) -> Option<Instant> {
+        self.points.iter().find(|point| point.lsn > Some(lsn)).map(|point| point.at)
+    }
+
+    pub fn rows(&self) -> Option<&Rows> {
+        self.counting.then_some(&self.rows)
+    }
+
+    /// The counts at the moment `xid` was assigned, once a later count exists to interpolate with.
+    pub fn rows_at(&self, xid: Xid) -> Option<Rows> {
+        let counted = || self.points.iter().filter_map(|point| point.next_xid.zip(point.rows.as_ref()));
+        let (after_xid, after) = counted().find(|(next, _)| *next > xid)?;
+        let Some((before_xid, before)) = counted().rfind(|(next, _)| *next <= xid) else {
+            return Some(after.clone());
+        };
+        let share = xid.since(before_xid) as f64 / after_xid.since(before_xid) as f64;
+        let between = |&(database, end): &(Oid, u64)| {
+            let start = rows_in(before, database);
+            (database, start + (end.saturating_sub(start) as f64 * share) as u64)
+        };
+        Some(after.iter().map(between).collect())
+    }
+}
+
+pub fn rows_in(rows: &[(Oid, u64)], database: Oid) -> u64 {
+    rows.binary_search_by_key(&database, |(oid, _)| *oid).map_or(0, |index| rows[index].1)
+}

@@ -1,0 +1,151 @@
+//! Everything that polls have shown of one node. Rules see no more of it than this.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use strum::VariantArray;
+
+use super::history::History;
+use super::{Continuity, Input, Peers, Signal, Trackers, Views};
+use crate::base::time::{Now, Streak};
+use crate::config::{Cluster, Node};
+use crate::pg::NodeState;
+use crate::sample::{Gap, Poll, Role, Sample, Status};
+
+pub struct Observed {
+    pub config: Node,
+    /// Of the last poll, if it gave one.
+    pub sample: Option<Box<Sample>>,
+    /// Why the last poll gave none.
+    pub problem: Option<String>,
+    pub views: Arc<Views>,
+    pub history: History,
+    /// For how long each signal has been denied or failing.
+    pub blind: BTreeMap<Signal, Streak>,
+    /// Who answered last, even with a refusal.
+    pub address: Option<IpAddr>,
+    /// Kept while the node gives no samples.
+    pub last_seen: Option<LastSeen>,
+    trackers: Trackers,
+    polled: Option<Instant>,
+}
+
+/// The server that gave the node's latest sample.
+pub struct LastSeen {
+    pub at: Now,
+    pub role: Role,
+    /// When a sample first showed this role.
+    pub role_since: Instant,
+    /// It was seen as a standby before it became a primary.
+    pub promoted: bool,
+    /// Its `primary_slot_name`.
+    pub upstream_slot: Option<String>,
+    started: Timestamp,
+    system_identifier: Option<i64>,
+}
+
+impl LastSeen {
+    fn of(sample: &Sample, before: Option<&LastSeen>, now: Now) -> LastSeen {
+        let role = sample.clock.role;
+        LastSeen {
+            at: now,
+            role,
+            role_since: before.filter(|before| before.role == role).map_or(now.instant, |before| before.role_since),
+            promoted: sample.is_primary() && before.is_some_and(|before| before.promoted || before.role != role),
+            upstream_slot: sample.facts.setting("primary_slot_name").map(str::to_owned),
+            started: sample.clock.started,
+            system_identifier: sample.facts.system_identifier,
+        }
+    }
+
+    fn continuity(&self, before: &LastSeen) -> Continuity {
+        match self.system_identifier.zip(before.system_identifier) {
+            Some((now, before)) if now != before => Continuity::OtherCluster,
+            _ if (self.started, self.role) != (before.started, before.role) => Continuity::SameCluster,
+            _ => Continuity::SameServer,
+        }
+    }
+}
+
+impl Observed {
+    pub fn new(config: &Node, cluster: &Cluster, now: Now) -> Observed {
+        let history = History::default();
+        let nothing_yet = Input {
+            sample: Err(Gap::new(Status::Failed, "the first poll has not ended yet")),
+            state: None,
+            continuity: Continuity::SameServer,
+            history: &history,
+            peers: &Peers::default(),
+            cluster,
+            now,
+        };
+        Observed {
+            config: config.clone(),
+            sample: None,
+            problem: None,
+            views: Arc::new(Trackers::default().observe(&nothing_yet)),
+            history,
+            blind: BTreeMap::new(),
+            address: None,
+            last_seen: None,
+            trackers: Trackers::default(),
+            polled: None,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    /// Absent until the first poll has ended.
+    pub fn state(&self) -> Option<NodeState> {
+        self.views.standby.state
+    }
+
+    pub fn observe(&mut self, poll: Poll, peers: &Peers, cluster: &Cluster, now: Now) {
+        let (state, continuity) = match &poll {
+            Ok(sample) => (NodeState::Accepting, self.remember(sample, now)),
+            Err(failure) => {
+                self.address = failure.address.or(self.address);
+                (if peers.infers_pending { NodeState::SnapshotPending } else { failure.state }, Continuity::SameServer)
+            }
+        };
+        self.problem = poll.as_ref().err().map(|failure| failure.message.clone());
+        self.sample = poll.ok();
+        let sample = self.sample.as_deref().ok_or_else(|| Gap::new(Status::Failed, "the last poll gave no sample"));
+        let input = Input { sample, state: Some(state), continuity, history: &self.history, peers, cluster, now };
+        self.views = Arc::new(self.trackers.observe(&input));
+
+        let elapsed = self.polled.replace(now.instant).map(|polled| now.since(polled)).unwrap_or_default();
+        for &signal in Signal::VARIANTS.iter().filter(|_| self.sample.is_some()) {
+            let blind = matches!(self.views.status(signal), Status::Denied | Status::Failed);
+            self.blind.entry(signal).or_default().observe(blind, elapsed, cluster.polls_to_resolve());
+        }
+    }
+
+    fn remember(&mut self, sample: &Sample, now: Now) -> Continuity {
+        let seen = LastSeen::of(sample, self.last_seen.as_ref(), now);
+        let continuity = self.last_seen.as_ref().map_or(Continuity::SameServer, |before| seen.continuity(before));
+        (self.last_seen, self.address) = (Some(seen), sample.address);
+        self.history.record(sample, continuity, now.instant);
+        continuity
+    }
+
+    /// Whether this is a lost primary, and `primary` has taken its place.
+    pub fn is_superseded_by(&self, primary: &Observed) -> bool {
+        let (Some(lost), Some(other)) = (&self.last_seen, &primary.last_seen) else { return false };
+        self.is_lost_primary() && (other.promoted || other.role_since > lost.at.instant)
+    }
+
+    pub fn is_lost_primary(&self) -> bool {
+        self.sample.is_none() && self.was_primary()
+    }
+
+    /// By its latest sample, however old.
+    pub fn was_primary(&self) -> bool {
+        self.last_seen.as_ref().is_some_and(|seen| seen.role == Role::Primary)
+    }
+}

@@ -1,0 +1,110 @@
+//! What every signal has: a tracker that observes each poll, the view that this gives, and metrics over that view.
+
+use super::history::History;
+use super::metric::Descriptor;
+use crate::base::position::Xid;
+use crate::base::time::Now;
+use crate::config::Cluster;
+use crate::pg::{NodeState, Pid};
+use crate::sample::{Gap, Reading, Sample};
+
+/// One poll of one node.
+pub struct Input<'a> {
+    pub sample: Reading<&'a Sample>,
+    /// Absent until the first poll has ended.
+    pub state: Option<NodeState>,
+    pub continuity: Continuity,
+    /// With this sample in it.
+    pub history: &'a History,
+    pub peers: &'a Peers,
+    pub cluster: &'a Cluster,
+    pub now: Now,
+}
+
+/// How the server that gave this sample relates to the one that gave the last.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Continuity {
+    SameServer,
+    /// It restarted, changed its role, or is another member of the cluster. XIDs and LSNs carry over; counters do not.
+    SameCluster,
+    OtherCluster,
+}
+
+/// What the cluster's other nodes add to one node's poll.
+#[derive(Default)]
+pub struct Peers {
+    /// Its refusal is ambiguous, but it is waiting for a snapshot.
+    pub infers_pending: bool,
+    pub primary_next: Option<Xid>,
+    /// Its walsenders whose standbys are in their apply delay.
+    pub delayed_senders: Vec<Pid>,
+}
+
+/// A signal's tracker, which lives as long as its node.
+pub trait Observe: Default {
+    type View: 'static;
+
+    /// Above its metrics, in the reference.
+    const HEADING: &'static str;
+    const METRICS: &'static [Descriptor<Self::View>];
+
+    fn observe(&mut self, input: &Input<'_>) -> Self::View;
+
+    /// Why the signal shows nothing, if it does not.
+    fn gap(view: &Self::View) -> Option<&Gap>;
+
+    /// What it shows, in a few words, for `check` and the page.
+    fn figure(_view: &Self::View) -> Option<String> {
+        None
+    }
+}
+
+/// Makes everything that lists the signals from one list: each entry is a variant, and the module with its `Tracker`.
+macro_rules! signals {
+    ($($variant:ident $module:ident,)*) => {
+        $crate::base::label::label_enum! {
+            pub enum Signal { $($variant,)* }
+        }
+
+        #[derive(Default)]
+        struct Trackers { $($module: $module::Tracker,)* }
+
+        #[derive(Debug)]
+        pub struct Views { $(pub $module: <$module::Tracker as Observe>::View,)* }
+
+        impl Trackers {
+            fn observe(&mut self, input: &Input<'_>) -> Views {
+                Views { $($module: self.$module.observe(input),)* }
+            }
+        }
+
+        impl Views {
+            pub fn gap(&self, signal: Signal) -> Option<&$crate::sample::Gap> {
+                match signal { $(Signal::$variant => $module::Tracker::gap(&self.$module),)* }
+            }
+
+            pub fn figure(&self, signal: Signal) -> Option<String> {
+                match signal { $(Signal::$variant => $module::Tracker::figure(&self.$module),)* }
+            }
+
+            pub fn status(&self, signal: Signal) -> $crate::sample::Status {
+                self.gap(signal).map_or($crate::sample::Status::Ok, |gap| gap.status)
+            }
+        }
+
+        impl Signal {
+            /// Its metrics, over anything that holds the views.
+            pub fn metrics<S: AsRef<Views> + 'static>(self) -> metric::Group<S> {
+                match self {
+                    $(Signal::$variant => metric::Group::new(
+                        $module::Tracker::HEADING,
+                        $module::Tracker::METRICS,
+                        |source: &S| &source.as_ref().$module,
+                    ),)*
+                }
+            }
+        }
+    };
+}
+
+pub(super) use signals;

@@ -1,0 +1,36 @@
+//! The log's way out. Whoever reads standard error may stop reading, and that must not stop a poll.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+
+/// Lines that may wait, besides a few for each node. Past that, new ones are dropped and counted.
+const QUEUED_LINES: usize = 1_024;
+const LINES_PER_NODE: usize = 4;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Writes what is still queued when it is dropped, if that can be done soon.
+pub struct Log {
+    pub writer: NonBlocking,
+    worker: Option<WorkerGuard>,
+}
+
+impl Log {
+    pub fn to_stderr(nodes: usize) -> Log {
+        let builder = NonBlockingBuilder::default().lossy(true).thread_name("log");
+        let (writer, worker) =
+            builder.buffered_lines_limit(QUEUED_LINES + LINES_PER_NODE * nodes).finish(std::io::stderr());
+        Log { writer, worker: Some(worker) }
+    }
+}
+
+impl Drop for Log {
+    /// A guard that cannot flush says so on a standard stream, which may be the very pipe that is full.
+    fn drop(&mut self) {
+        let (worker, (flushing, flushed)) = (self.worker.take(), mpsc::channel::<()>());
+        if std::thread::Builder::new().spawn(move || drop((worker, flushing))).is_ok() {
+            let _ = flushed.recv_timeout(FLUSH_TIMEOUT);
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The operating system and the network, without a word of PostgreSQL.
+
+pub mod client;
+pub mod duplex;
+pub mod file;
+pub mod log;
+pub mod panic;
+pub mod pem;
