@@ -61,10 +61,7 @@ impl Nodes {
         }
     }
 
-    fn with_samples<'a>(
-        &'a self,
-        indexes: impl Iterator<Item = usize>,
-    ) -> impl Iterator<Item = (&'a Observed, &'a Sample)> {
+    fn with_samples(&self, indexes: impl Iterator<Item = usize>) -> impl Iterator<Item = (&Observed, &Sample)> {
         indexes.filter_map(|index| Some((&self.all[index], self.all[index].sample.as_deref()?)))
     }
 

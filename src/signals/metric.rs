@@ -27,7 +27,6 @@ impl<Source> Metric<Source> {
 
 /// The metrics under one heading of the reference.
 pub struct Group<Source> {
-    #[cfg_attr(not(test), expect(dead_code, reason = "the reference is written by a test"))]
     pub heading: &'static str,
     pub metrics: Vec<Metric<Source>>,
 }

@@ -13,7 +13,7 @@ pub const METRICS: &[Descriptor<View>] = &[
         labels: &["method"],
         help: "How overflow was judged: backend (16 and later), proof (XID scan) or snapshot (the helper).",
         read: |view, out| {
-            if let Some(overflow) = view.overflow.as_ref().ok() {
+            if let Ok(overflow) = &view.overflow {
                 out.put(&[overflow.method.label()], true);
             }
         },
