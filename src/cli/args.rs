@@ -121,6 +121,9 @@ pub enum Command {
         /// Also install the function that shows overflow on standbys
         #[arg(long)]
         helper: bool,
+        /// Also keep the server from logging this role's statements
+        #[arg(long)]
+        quiet_log: bool,
     },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },

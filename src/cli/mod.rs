@@ -66,7 +66,9 @@ fn run(cli: Cli) -> Result<u8, Error> {
         Some(Command::Check { question, window }) => return block_on(check::run(question, window)),
         Some(Command::Preflight { question, wait }) => return block_on(preflight::run(question, wait)),
         Some(Command::CheckConfig { config_file, web_file }) => generated = check_config(config_file, web_file)?.into(),
-        Some(Command::SetupSql { role, helper }) => generated = setup_sql::script(&role, helper).into(),
+        Some(Command::SetupSql { role, helper, quiet_log }) => {
+            generated = setup_sql::script(&role, helper, quiet_log).into()
+        }
         Some(Command::Completions { shell }) => {
             clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut generated)
         }

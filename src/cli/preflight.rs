@@ -12,8 +12,8 @@ use crate::render::terminal::Terminal;
 use crate::render::wire::Preflight;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// Even without `--wait`, an unknown answer gets a few more polls.
-const RETRY_UNKNOWN: Duration = Duration::from_secs(2);
+/// Even without `--wait`, an unknown answer gets time for a witness probe, which takes 2 s on 13 and 14.
+const RETRY_UNKNOWN: Duration = Duration::from_secs(4);
 
 pub async fn run(question: Question, wait: Option<Duration>) -> Result<u8, Error> {
     let json = question.json;

@@ -1,14 +1,16 @@
 //! `setup-sql`. Installed helpers outlive releases, so `pgxact.snapshot_overflowed()` keeps its name and meaning.
 
 use crate::base::text::{sql_identifier, sql_literal};
+use crate::sample::facts::LOG_SETTINGS;
 
-pub fn script(role: &str, helper: bool) -> String {
+pub fn script(role: &str, helper: bool, quiet_log: bool) -> String {
     let (name, literal) = (sql_identifier(role), sql_literal(role.as_bytes()));
     let mut quote = "$do$".to_owned();
     while role.contains(&quote) {
         quote.insert(1, '_');
     }
     let helper = if helper { helper_sql(&name) } else { String::new() };
+    let quiet_log = if quiet_log { quiet_log_sql(&literal, &quote) } else { String::new() };
     format!(
         "-- The role for pgxact-exporter. Run this on the primary, as a superuser. It is safe to run twice.
 -- It sets no password: use psql's \\password, a client certificate or peer authentication.
@@ -22,8 +24,26 @@ BEGIN
   END IF;
 END {quote};
 GRANT pg_monitor TO {name};
-{helper}
+{helper}{quiet_log}
 COMMIT;
+"
+    )
+}
+
+fn quiet_log_sql(role_literal: &str, quote: &str) -> String {
+    let settings = LOG_SETTINGS.map(|(name, value)| format!("('{name}', '{value}')")).join(",\n    ");
+    format!(
+        "
+-- From its next login, this role's statements are neither logged nor audited. Its errors still are.
+DO {quote}
+DECLARE quiet record;
+BEGIN
+  FOR quiet IN SELECT name, value FROM pg_settings JOIN (VALUES
+    {settings}
+  ) q(name, value) USING (name) LOOP
+    EXECUTE format('ALTER ROLE %I SET %s = %L', {role_literal}, quiet.name, quiet.value);
+  END LOOP;
+END {quote};
 "
     )
 }

@@ -1,5 +1,7 @@
 //! Changes worth a log line. Each is reported once.
 
+use std::sync::Arc;
+
 use strum::VariantArray;
 
 use super::NodeSnapshot;
@@ -24,6 +26,7 @@ pub enum Event {
         status: Status,
         reason: Option<String>,
     },
+    Note(String),
     Episode(Box<Change>),
 }
 
@@ -45,6 +48,10 @@ pub fn changes(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<Event> {
     };
     if before.server.as_ref().is_none_or(|old| old.role != server.role) {
         events.push(Event::Sampling { role: server.role, version: server.facts.release() });
+    }
+    if before.server.as_ref().is_none_or(|old| !Arc::ptr_eq(&old.facts, &server.facts)) {
+        let known = before.notes();
+        events.extend(after.notes().into_iter().filter(|note| !known.contains(note)).map(Event::Note));
     }
     // Inconclusive comes and goes with the load, and needs no action.
     let lasting = |status| if status == Status::Inconclusive { Status::Ok } else { status };

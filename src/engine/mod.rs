@@ -105,18 +105,18 @@ impl Engine {
 
         let of_episodes = snapshot.open_episodes.iter().flat_map(|episode| &episode.culprits);
         for culprit in snapshot.findings.iter().flat_map(|finding| &finding.culprits).chain(of_episodes) {
-            self.want_vxid(culprit);
+            self.want_details(culprit);
         }
         let wants = Wants { inspections: diagnosis.inspections, ..std::mem::take(&mut self.wants[index]) };
         Some(Step { snapshot, events, wants })
     }
 
-    fn want_vxid(&mut self, culprit: &Culprit) {
+    fn want_details(&mut self, culprit: &Culprit) {
         let (Some(index), Some(pid)) = (self.nodes.index_of(&culprit.node), culprit.pid) else { return };
         let backend = self.nodes[index].sample.as_ref().and_then(|sample| sample.backend(pid));
         let still_runs = backend.is_some_and(|backend| backend.xact_start == culprit.xact_start);
-        if still_runs && culprit.vxid.is_none() && culprit.slot.is_none() {
-            self.wants[index].vxids.insert(pid);
+        if still_runs && culprit.slot.is_none() {
+            self.wants[index].culprits.insert(pid);
         }
     }
 

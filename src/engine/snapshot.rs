@@ -101,6 +101,17 @@ impl NodeSnapshot {
             polls,
         }
     }
+
+    /// What its owner should know about the setup.
+    pub fn notes(&self) -> Vec<String> {
+        let logging = self.server.as_ref().and_then(|server| server.facts.logs_polls());
+        Vec::from_iter(logging.map(|setting| {
+            format!(
+                "With {setting}, the server logs our polls, which can fill hundreds of MiB a day. To stop that for the \
+                 exporter's role alone, run the SQL from pgxact-exporter setup-sql --quiet-log, and restart the exporter."
+            )
+        }))
+    }
 }
 
 impl AsRef<Views> for NodeSnapshot {

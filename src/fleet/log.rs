@@ -19,6 +19,7 @@ pub fn event(cluster: &str, node: &str, event: &Event) {
                 _ => info!(cluster, node, signals, status = status.label(), reason, "signal status"),
             }
         }
+        Event::Note(note) => warn!(cluster, node, note, "setup"),
         Event::Episode(step) => change(cluster, node, step),
     }
 }

@@ -17,7 +17,7 @@ use crate::engine::Timing;
 use crate::pg::{Attempt, Failure, Host, NodeState, Target};
 use crate::sample::Poll;
 use crate::sample::evidence::Wants;
-use crate::sampler::{Inspector, Pace, Sampler};
+use crate::sampler::{Budget, Inspector, Pace, Sampler};
 use tokio_util::task::AbortOnDropHandle;
 
 /// What hangs is abandoned after this many timeouts, within these bounds. The wait doubles each time, up to an hour.
@@ -59,6 +59,7 @@ pub struct Poller {
     setbacks: Setbacks,
     wants: Wants,
     inspector: Inspector,
+    budget: Budget,
 }
 
 impl Poller {
@@ -70,6 +71,7 @@ impl Poller {
             setbacks: Setbacks::default(),
             wants: Wants::default(),
             inspector: Inspector::default(),
+            budget: Budget::default(),
         }
     }
 
@@ -116,9 +118,9 @@ impl Poller {
     }
 
     async fn log_in(&mut self, pace: Pace, deadline: Instant) -> Result<Box<Sampler>, Failure> {
-        let (target, attempt) = (self.target.clone(), pace.attempt());
+        let (target, attempt, budget) = (self.target.clone(), pace.attempt(), self.budget.clone());
         let what = Awaited::Login(attempt.clone());
-        let work = tokio::spawn(async move { Sampler::connect(&target, pace, &attempt).await.map(Box::new) });
+        let work = tokio::spawn(async move { Sampler::connect(&target, pace, &attempt, budget).await.map(Box::new) });
         self.wait(AbortOnDropHandle::new(work), what, self.abandon_at(pace), deadline).await
     }
 
@@ -170,7 +172,8 @@ impl Poller {
         };
         let (sampler, mut sample) = outcome.unwrap_or_else(stopping)?;
         (self.link, self.setbacks) = (Link::Ready(sampler), Setbacks::default());
-        sample.evidence = self.inspector.advance(&self.wants.inspections, &self.target, &sample.facts, pace);
+        sample.evidence =
+            self.inspector.advance(&self.wants.inspections, &self.target, &sample.facts, pace, &self.budget);
         Ok(sample)
     }
 

@@ -31,6 +31,13 @@ impl Row {
         self.optional(column)?.ok_or(BadValue(column))
     }
 
+    /// The unsigned numbers of an array or a snapshot, in order. None for NULL.
+    pub fn numbers<T: FromStr>(&self, column: usize) -> Result<Vec<T>, BadValue> {
+        let text = str::from_utf8(self.bytes(column)?.unwrap_or_default()).map_err(|_| BadValue(column))?;
+        let numbers = text.split(['{', '}', ',', ':']).filter(|number| !number.is_empty());
+        numbers.map(|number| number.parse().map_err(|_| BadValue(column))).collect()
+    }
+
     pub fn flag(&self, column: usize) -> Result<bool, BadValue> {
         match self.bytes(column)? {
             Some(b"t") => Ok(true),

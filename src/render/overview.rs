@@ -11,6 +11,7 @@ use super::wire::{Finding, Health, NodeStatus, Overview, Preflight, Sender, Sign
 use crate::base::text;
 use crate::engine::{ClusterSnapshot, NodeSnapshot};
 use crate::findings::{Kind, Outlook, Severity};
+use crate::sample::subxact::Method;
 use crate::sample::{Role, Status};
 use crate::signals::Signal;
 use crate::signals::walsender::{SenderView, State};
@@ -90,11 +91,15 @@ impl NodeStatus {
                 .map(signal)
                 .collect(),
             overflowed: overflow.and_then(|overflow| overflow.verdict.overflowed()),
-            overflow_method: overflow.map(|overflow| overflow.method.into()),
+            overflow_method: overflow.map(|overflow| {
+                if overflow.method == Method::Witness { Method::Proof } else { overflow.method }.into()
+            }),
+            overflow_detection: overflow.map(|overflow| overflow.method.into()),
             oldest_transaction_seconds: horizon.map(|horizon| horizon.oldest_transaction.as_secs_f64()),
             horizon_dead_rows: horizon.and_then(|horizon| horizon.dead_rows),
             senders: views.walsender.iter().flat_map(|view| &view.senders).map(Sender::of).collect(),
             senders_omitted: views.walsender.as_ref().map_or(0, |view| view.omitted),
+            notes: snapshot.notes(),
         };
         let unexplained = if node.is_seen_whole() { Health::Ok } else { Health::Unknown };
         let of_findings = snapshot.findings.iter().map(|finding| health_of(Some(finding.kind), Some(finding.severity)));

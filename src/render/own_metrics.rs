@@ -34,7 +34,7 @@ pub const POLLS: &[Descriptor<NodeSnapshot>] = &[
     Descriptor {
         name: "pgxact_signal_status",
         labels: &["signal", "status"],
-        help: "For subxact, slru, horizon, standby and walsender: 1 for the current one of ok, inconclusive, unsupported, denied, failed.",
+        help: "For each signal: 1 for the current one of ok, inconclusive, unsupported, denied, failed.",
         read: |node, out| {
             for &signal in Signal::VARIANTS {
                 out.put(&[signal.label(), node.views.status(signal).label()], true);

@@ -92,6 +92,9 @@ impl Terminal {
                 .put(colour_of(sender.health()), &sender.state.to_string());
             self.put("", &format!(", {}", sender.reading())).end_line();
         }
+        for note in &node.notes {
+            self.put(BOLD, "  Note: ").flow(8, "", note);
+        }
         self.end_line();
     }
 

@@ -91,11 +91,17 @@ pub struct NodeStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub more_signals: Vec<SignalStatus>,
     pub overflowed: Option<bool>,
+    /// `proof` also stands for `witness`, which only `overflow_detection` tells apart.
     pub overflow_method: Option<Word<Method>>,
+    #[serde(default)]
+    pub overflow_detection: Option<Word<Method>>,
     pub oldest_transaction_seconds: Option<f64>,
     pub horizon_dead_rows: Option<u64>,
     pub senders: Vec<Sender>,
     pub senders_omitted: u64,
+    /// About the setup. They do not bear on its health.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -45,7 +45,14 @@ impl NodeStatus {
             (_, Some(given)) => given.clone(),
             (Some(Signal::Subxact), _) => {
                 let verdict = if self.overflowed == Some(true) { "overflowed" } else { "no overflow" };
-                format!("{verdict}, by {}", self.overflow_method.as_ref().map(ToString::to_string).unwrap_or_default())
+                format!(
+                    "{verdict}, by {}",
+                    self.overflow_detection
+                        .as_ref()
+                        .or(self.overflow_method.as_ref())
+                        .map(ToString::to_string)
+                        .unwrap_or_default()
+                )
             }
             (Some(Signal::Horizon), _) => {
                 match (self.oldest_transaction_seconds.filter(|age| *age > 0.0), self.horizon_dead_rows) {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::{Statement, widened};
+use super::{Statement, list, widened};
 use crate::base::position::Xid;
 use crate::base::text;
 use crate::pg::{BadValue, Oid, Pid, Row};
@@ -32,6 +32,9 @@ pub struct Backend {
     pub backend_start: Option<Timestamp>,
     /// Hidden by `track_activities = off`.
     pub xact_start: Option<Timestamp>,
+    pub query_start: Option<Timestamp>,
+    /// A parallel worker's.
+    pub leader: Option<Pid>,
     pub xid: Option<Xid>,
     pub xmin: Option<Xid>,
     pub query_id: Option<i64>,
@@ -40,44 +43,35 @@ pub struct Backend {
     pub vxid: Option<String>,
 }
 
-/// Which backends the server builds a row for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
-    /// Those that can be in a transaction. With many idle connections this halves the cost of a poll.
-    Narrow,
-    /// Cheaper when many are busy, since each narrow lookup walks the whole list.
-    All,
-}
-
 impl Backend {
-    pub fn statement(version: u32, scope: Scope, query_text: bool) -> Statement {
-        let (name, source) = match scope {
-            Scope::All => ("activity_all", "pg_stat_get_activity(NULL) a"),
-            // A backend that is not tracked has no query start. Nor has one that has run nothing yet, of which a pool
-            // can hold thousands, so only a few are looked up. Asking for the query's text instead would make the server
-            // walk every character of each. Those without a database include the startup process.
-            Scope::Narrow => (
-                "activity",
-                "(SELECT pg_stat_get_backend_pid(id) FROM (\
-                    SELECT id FROM pg_stat_get_backend_idset() id WHERE pg_stat_get_backend_xact_start(id) IS NOT NULL \
-                    UNION ALL (SELECT id FROM pg_stat_get_backend_idset() id \
-                      WHERE pg_stat_get_backend_activity_start(id) IS NULL \
-                        AND pg_stat_get_backend_dbid(id) <> 0 LIMIT 2) \
-                    UNION ALL SELECT id FROM pg_stat_get_backend_idset() id \
-                      WHERE (SELECT pg_is_in_recovery()) AND pg_stat_get_backend_dbid(id) = 0) ids \
-                  UNION SELECT pid FROM pg_stat_get_wal_senders()) p(pid), pg_stat_get_activity(p.pid) a",
-            ),
-        };
+    pub const COLUMNS: usize = 16;
+
+    /// Of `pg_stat_get_activity`, under the alias `a`.
+    pub fn columns(version: u32, query_text: bool) -> String {
         let query_id = if version >= 14_00_00 { "query_id" } else { "NULL" };
         let query = if query_text { "query" } else { "NULL" };
-        let sql = format!(
-            "SELECT a.pid, backend_type, usesysid, datid, application_name, client_addr, state, wait_event, \
-                    backend_start, xact_start, backend_xid, backend_xmin, {query_id}, {query} \
-             FROM {source} \
-             WHERE a.pid <> pg_backend_pid() AND (xact_start IS NOT NULL OR backend_xid IS NOT NULL \
-                OR backend_xmin IS NOT NULL OR state = 'disabled' OR backend_type IN ('walsender', 'startup'))"
-        );
-        Statement::routine(name, sql)
+        format!(
+            "a.pid, backend_type, usesysid, datid, application_name, client_addr, state, wait_event, backend_start, \
+             xact_start, backend_xid, backend_xmin, {query_id}, {query}, query_start, leader_pid"
+        )
+    }
+
+    /// A call for each pid, because one call for all builds every backend's row, and writes them to a file.
+    pub fn statement(version: u32, pids: &[Pid]) -> Statement {
+        let (columns, pids) = (Backend::columns(version, false), list(pids));
+        Statement::rare(
+            "backends",
+            format!("SELECT {columns} FROM unnest('{{{pids}}}'::int[]) p, pg_stat_get_activity(p) a"),
+        )
+    }
+
+    /// It has set `track_activities = off`, and so shows no start of its transaction.
+    pub fn is_untracked(&self) -> bool {
+        self.state == "disabled"
+    }
+
+    pub fn is_idle_in_transaction(&self) -> bool {
+        self.state.starts_with("idle in transaction")
     }
 
     pub fn read(row: &Row, next: Option<Xid>) -> Result<Backend, BadValue> {
@@ -102,6 +96,8 @@ impl Backend {
             xmin: widened(row, 11, next)?,
             query_id: row.optional(12)?,
             query: row.bytes(13)?.map(text::flowed),
+            query_start: row.optional(14)?,
+            leader: row.optional(15)?.filter(|_| row.bytes(1).is_ok_and(|kind| kind == Some(b"parallel worker"))),
             vxid: None,
         })
     }

@@ -9,21 +9,28 @@ pub struct Counters {
     pub slrus: Reading<Vec<SlruCounters>>,
     /// Rows updated or deleted, by database.
     pub changed_rows: Reading<Vec<(Oid, u64)>>,
+    /// Commits and rollbacks, by database.
+    pub transactions: Reading<Vec<(Oid, u64)>>,
     /// Bytes that decoding spilled to disk, by slot. Empty before PostgreSQL 14.
     pub spills: Vec<(String, u64)>,
 }
 
 /// The databases are listed, because `pg_database` can be locked.
-pub fn changed_rows_statement(databases: impl IntoIterator<Item = Oid>) -> Statement {
+pub fn databases_statement(databases: impl IntoIterator<Item = Oid>) -> Statement {
     let sql = format!(
-        "SELECT d, pg_stat_get_db_tuples_updated(d) + pg_stat_get_db_tuples_deleted(d) FROM unnest('{{{}}}'::oid[]) d",
+        "SELECT d, pg_stat_get_db_tuples_updated(d) + pg_stat_get_db_tuples_deleted(d), \
+                pg_stat_get_db_xact_commit(d) + pg_stat_get_db_xact_rollback(d) FROM unnest('{{{}}}'::oid[]) d",
         list(databases)
     );
-    Statement::routine("changed_rows", sql)
+    Statement::routine("database_counters", sql)
 }
 
 pub fn read_changed_rows(row: &Row) -> Result<(Oid, u64), BadValue> {
     Ok((row.get(0)?, row.get(1)?))
+}
+
+pub fn read_transactions(row: &Row) -> Result<(Oid, u64), BadValue> {
+    Ok((row.get(0)?, row.get(2)?))
 }
 
 pub fn spills_statement() -> Statement {

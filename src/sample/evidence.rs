@@ -10,8 +10,8 @@ use crate::pg::{BadValue, Oid, Pid, Row};
 
 #[derive(Clone, Debug, Default)]
 pub struct Wants {
-    /// Culprits whose virtual transaction id is not known yet.
-    pub vxids: BTreeSet<Pid>,
+    /// Their details are kept fresh, and their virtual transaction ids are fetched.
+    pub culprits: BTreeSet<Pid>,
     pub inspections: Vec<Inspection>,
 }
 
@@ -75,14 +75,19 @@ impl Topic {
     }
 }
 
-/// Scans every lock, which takes about 100 ms at 100,000 locks.
+/// Scans every lock, which takes about 100 ms at 100,000 locks. In FROM, the function would write them all to a file.
 pub fn vxids_statement(pids: &[Pid]) -> Statement {
     let sql = format!(
-        "SELECT l.pid, a.xact_start, l.virtualxid FROM pg_lock_status() l, pg_stat_get_activity(l.pid) a \
-         WHERE l.locktype = 'virtualxid' AND l.mode = 'ExclusiveLock' AND l.pid = ANY ('{{{}}}')",
+        "SELECT a.pid, a.xact_start, (l).virtualxid FROM (SELECT pg_lock_status() l OFFSET 0) locks, pg_stat_get_activity((l).pid) a \
+         WHERE (l).locktype = 'virtualxid' AND (l).mode = 'ExclusiveLock' AND (l).pid = ANY ('{{{}}}')",
         list(pids)
     );
     Statement::rare("vxids", sql)
+}
+
+/// How long the server has been at the statements before this one, without the time on the network.
+pub fn stopwatch_statement() -> Statement {
+    Statement::rare("stopwatch", "SELECT date_part('epoch', clock_timestamp() - statement_timestamp())")
 }
 
 /// A backend's transaction: the pid alone is reused for its next one.

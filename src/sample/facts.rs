@@ -26,6 +26,17 @@ pub struct Facts {
 
 pub const TIMEOUTS: [&str; 3] = ["transaction_timeout", "idle_in_transaction_session_timeout", "wal_sender_timeout"];
 
+/// Settings that can log each statement, and the value with which they do not.
+pub const LOG_SETTINGS: [(&str, &str); 7] = [
+    ("log_statement", "none"),
+    ("log_duration", "off"),
+    ("log_min_duration_statement", "-1"),
+    ("log_min_duration_sample", "-1"),
+    ("log_transaction_sample_rate", "0"),
+    ("auto_explain.log_min_duration", "-1"),
+    ("pgaudit.log", "none"),
+];
+
 impl Facts {
     pub fn major(&self) -> u32 {
         self.version / 10_000
@@ -47,6 +58,21 @@ impl Facts {
         self.number(name).map(Duration::from_millis)
     }
 
+    /// The setting that makes the server log every one of our polls, as in `log_statement = all`.
+    pub fn logs_polls(&self) -> Option<String> {
+        let logs = |name: &str, value: &str| match name {
+            "log_statement" => value == "all",
+            "log_duration" => value == "on",
+            "log_transaction_sample_rate" => value != "0",
+            "pgaudit.log" => {
+                value.to_lowercase().split([',', ' ']).any(|class| ["all", "read", "misc"].contains(&class))
+            }
+            _ => value == "0",
+        };
+        let mut values = LOG_SETTINGS.iter().filter_map(|(name, _)| Some((name, self.setting(name)?)));
+        values.find(|(name, value)| logs(name, value)).map(|(name, value)| format!("{name} = {value}"))
+    }
+
     pub fn user(&self, oid: Oid) -> String {
         name(&self.users, oid)
     }
@@ -61,9 +87,9 @@ fn name(names: &Names, oid: Oid) -> String {
 }
 
 pub fn settings_statement() -> Statement {
-    let timeouts = TIMEOUTS.join(",");
+    let (timeouts, logging) = (TIMEOUTS.join(","), list(LOG_SETTINGS.map(|(name, _)| name)));
     let sql = format!(
-        "SELECT name, setting FROM pg_show_all_settings() WHERE name = ANY ('{{{timeouts},server_version_num,block_size,\
+        "SELECT name, setting FROM pg_show_all_settings() WHERE name = ANY ('{{{timeouts},{logging},server_version_num,block_size,\
          subtransaction_buffers,track_counts,hot_standby_feedback,primary_slot_name,wal_level}}')"
     );
     Statement::rare("settings", sql)

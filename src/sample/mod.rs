@@ -3,12 +3,14 @@
 //! The statements call the functions beneath the system views, since the views join catalogs that can be locked.
 
 pub mod activity;
+pub mod census;
 pub mod counters;
 pub mod evidence;
 pub mod facts;
 pub mod replication;
 pub mod slru;
 pub mod subxact;
+pub mod xid_status;
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -21,6 +23,7 @@ use crate::base::label::label_enum;
 use crate::base::position::Xid;
 use crate::pg::{BadValue, Failure, Pid, Row};
 use activity::{Backend, Prepared, Process, Writer};
+use census::Sessions;
 use counters::Counters;
 use evidence::Evidence;
 use facts::Facts;
@@ -75,15 +78,17 @@ pub struct Statement {
     pub sql: Cow<'static, str>,
     /// Run on every poll, so worth preparing.
     pub routine: bool,
+    /// SQL literals for `$1` and so on.
+    pub arguments: Vec<String>,
 }
 
 impl Statement {
     pub fn routine(name: &'static str, sql: impl Into<Cow<'static, str>>) -> Statement {
-        Statement { name, sql: sql.into(), routine: true }
+        Statement { name, sql: sql.into(), routine: true, arguments: Vec::new() }
     }
 
     pub fn rare(name: &'static str, sql: impl Into<Cow<'static, str>>) -> Statement {
-        Statement { name, sql: sql.into(), routine: false }
+        Statement { name, sql: sql.into(), routine: false, arguments: Vec::new() }
     }
 }
 
@@ -103,7 +108,10 @@ pub struct Sample {
     pub clock: Clock,
     pub facts: Arc<Facts>,
     pub xids: Reading<Xids>,
-    /// Backends in a transaction, walsenders, and a standby's startup process.
+    /// Every session that is in a transaction, without details.
+    pub sessions: Reading<Sessions>,
+    /// Details of walsenders, a standby's startup process, and the transactions that can matter: on a quiet server all,
+    /// and on a busy one those that have lasted. In the order of their pids.
     pub backends: Reading<Vec<Backend>>,
     pub vacuums: Reading<Vec<Pid>>,
     pub prepared: Reading<Vec<Prepared>>,
@@ -132,7 +140,8 @@ impl Sample {
     }
 
     pub fn backend(&self, pid: Pid) -> Option<&Backend> {
-        self.backends.as_ref().ok()?.iter().find(|backend| backend.pid == pid)
+        let backends = self.backends.as_ref().ok()?;
+        backends.binary_search_by_key(&pid, |backend| backend.pid).ok().map(|index| &backends[index])
     }
 
     /// The process that replays WAL on a standby.
@@ -176,24 +185,36 @@ impl Clock {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Xids {
     pub next: Xid,
     /// Equal to `next` when none is running.
     pub oldest_running: Xid,
+    /// No XID from this one on has ended. Only their owners' rows tell which of them are top-level.
+    pub unlisted_from: Xid,
+    /// The running top-level XIDs below that, ascending. A standby lists none.
+    pub running: Vec<Xid>,
 }
 
 impl Xids {
     /// A snapshot's xmax stands still until an XID completes. `age` knows the next XID, and takes none.
     pub fn statement() -> Statement {
-        Statement::routine(
-            "xids",
-            "SELECT pg_snapshot_xmax(s), age(pg_snapshot_xmax(s)::xid), pg_snapshot_xmin(s) FROM pg_current_snapshot() s",
-        )
+        Statement::routine("xids", "SELECT s, age(pg_snapshot_xmax(s)::xid) FROM pg_current_snapshot() s")
     }
 
     pub fn read(row: &Row) -> Result<Xids, BadValue> {
-        let next = row.get::<u64>(0)?.saturating_add_signed(row.get(1)?);
-        Ok(Xids { next: Xid(next), oldest_running: Xid(row.get(2)?) })
+        let numbers: Vec<u64> = row.numbers(0)?;
+        let [xmin, xmax, running @ ..] = &numbers[..] else { return Err(BadValue(0)) };
+        Ok(Xids {
+            next: Xid(xmax.saturating_add_signed(row.get(1)?)),
+            oldest_running: Xid(*xmin),
+            unlisted_from: Xid(*xmax),
+            running: running.iter().copied().map(Xid).collect(),
+        })
+    }
+
+    /// For a top-level XID that was assigned before this was read.
+    pub fn is_running(&self, xid: Xid) -> bool {
+        xid >= self.unlisted_from || self.running.binary_search(&xid).is_ok()
     }
 }

@@ -23,6 +23,8 @@ pub struct SlruCounters {
     pub name: String,
     pub hits: u64,
     pub reads: u64,
+    /// Hits that our own probes have caused since the last reading.
+    pub own_hits: u64,
 }
 
 pub fn statement() -> Statement {
@@ -30,7 +32,7 @@ pub fn statement() -> Statement {
 }
 
 pub fn read(row: &Row) -> Result<SlruCounters, BadValue> {
-    Ok(SlruCounters { name: current_name(row.text(0)?), hits: row.get(1)?, reads: row.get(2)? })
+    Ok(SlruCounters { name: current_name(row.text(0)?), hits: row.get(1)?, reads: row.get(2)?, own_hits: 0 })
 }
 
 fn current_name(name: String) -> String {

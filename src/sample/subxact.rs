@@ -1,10 +1,9 @@
 //! Subtransaction overflow: a transaction has more subxids than the 64 that a snapshot can list.
 
-use super::activity::Scope;
-use super::{Statement, list};
+use super::Statement;
+use super::census::Subxids;
 use crate::base::label::label_enum;
 use crate::base::position::Xid;
-use crate::pg::{BadValue, Pid, Row};
 
 /// `PGPROC_MAX_CACHED_SUBXIDS`.
 pub const CACHED_SUBXIDS: u64 = 64;
@@ -14,6 +13,7 @@ label_enum! {
         Backend,
         Proof,
         Snapshot,
+        Witness,
     }
 }
 
@@ -28,6 +28,11 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// At least one of these has overflowed.
+    pub fn among(suspects: Vec<Xid>) -> Verdict {
+        if suspects.len() == 1 { Verdict::Each(suspects) } else { Verdict::OneOf(suspects) }
+    }
+
     pub fn suspects(&self) -> Option<&[Xid]> {
         match self {
             Verdict::Each(xids) | Verdict::OneOf(xids) => Some(xids),
@@ -45,68 +50,7 @@ pub struct Overflow {
     pub verdict: Verdict,
     pub method: Method,
     /// On a primary, from PostgreSQL 16.
-    pub subxids: Option<SubxidSummary>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct SubxidSummary {
-    pub overflowed: u64,
-    pub fullest: u64,
-}
-
-/// XIDs to look up: these again, and the half-open range.
-#[derive(Debug, PartialEq)]
-pub struct Scan {
-    pub again: Vec<Xid>,
-    pub from: Xid,
-    pub to: Xid,
-}
-
-/// One backend's subxid cache. After ROLLBACK TO the count falls, but the flag stays.
-pub struct Subxids {
-    pub pid: Pid,
-    pub count: u64,
-    pub overflowed: bool,
-}
-
-/// From PostgreSQL 16. On a standby it reports nothing of the primary's transactions.
-pub fn subxids_statement(scope: Scope) -> Statement {
-    let (name, filter) = match scope {
-        // While no XID is running, the backends are not walked at all.
-        Scope::Narrow => (
-            "subxact",
-            "WHERE (SELECT age(pg_snapshot_xmin(pg_current_snapshot())::xid) > 0) \
-               AND pg_stat_get_backend_xact_start(id) IS NOT NULL",
-        ),
-        Scope::All => ("subxact_all", ""),
-    };
-    let sql = format!(
-        "SELECT pg_stat_get_backend_pid(id), subxact_count, subxact_overflowed \
-         FROM pg_stat_get_backend_idset() id, pg_stat_get_backend_subxact(id) {filter}"
-    );
-    Statement::routine(name, sql)
-}
-
-pub fn read_subxids(row: &Row) -> Result<Subxids, BadValue> {
-    Ok(Subxids { pid: row.get(0)?, count: row.get(1)?, overflowed: row.flag(2)? })
-}
-
-/// The XIDs of a scan that have not committed, and whether each is still in progress.
-pub fn scan_statement(scan: &Scan) -> Statement {
-    let sql = format!(
-        "SELECT x, coalesce(status = 'in progress', false) FROM (\
-           SELECT x, pg_xact_status(x::text::xid8) FROM (\
-             SELECT unnest('{{{}}}'::int8[]) UNION ALL SELECT generate_series({}::int8, {}::int8 - 1)) t(x) OFFSET 0\
-         ) t(x, status) WHERE status IS DISTINCT FROM 'committed'",
-        list(scan.again.iter().map(|xid| xid.0)),
-        scan.from.0,
-        scan.to.0,
-    );
-    Statement::rare("xid_scan", sql)
-}
-
-pub fn read_scanned(row: &Row) -> Result<(Xid, bool), BadValue> {
-    Ok((Xid(row.get(0)?), row.flag(1)?))
+    pub subxids: Option<Subxids>,
 }
 
 /// Only a superuser's function is trusted: anyone else's could lie, or hang every poll.

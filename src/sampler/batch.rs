@@ -5,9 +5,11 @@ use std::fmt::Write;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::answers::{Answers, Miss};
+use super::budget::{Budget, Costly};
 use crate::config::Cluster;
-use crate::pg::{Attempt, BadValue, Connection, Failure, NodeState, Pid, QueryError, Row, ServerError, Target};
-use crate::sample::{Gap, Reading, Statement, Status};
+use crate::pg::{Attempt, Connection, Failure, NodeState, Pid, QueryError, ServerError, Target};
+use crate::sample::{Gap, Statement, Status, evidence};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pace {
@@ -30,13 +32,17 @@ impl Pace {
     }
 
     /// A client's timeout cancels nothing, so the server's own must come first.
-    fn settings(self) -> [(&'static str, String); 4] {
+    fn settings(self) -> [(&'static str, String); 6] {
         let milliseconds = |share: f64| self.timeout.mul_f64(share).as_millis().max(1).to_string();
         [
             ("search_path", "pg_catalog, pg_temp".into()),
             ("statement_timeout", milliseconds(0.4)),
             ("lock_timeout", milliseconds(0.05)),
             ("jit", "off".into()),
+            // Planning the activity statement costs more than running it.
+            ("plan_cache_mode", "force_generic_plan".into()),
+            // Only a limit. Under a small one, counting many sessions would write a temporary file.
+            ("work_mem", "'16MB'".into()),
         ]
     }
 }
@@ -51,21 +57,12 @@ struct Suspension {
 pub struct Runner {
     connection: Connection,
     pub pace: Pace,
+    pub budget: Budget,
     /// No pooler is in between, so the session is ours: settings stay, and statements can be prepared.
-    direct: bool,
+    pub direct: bool,
     prepared: HashMap<&'static str, String>,
     suspended: HashMap<&'static str, Suspension>,
-    poll_began: Instant,
-}
-
-#[derive(Default)]
-pub struct Answers(Vec<(&'static str, Result<Vec<Row>, Miss>)>);
-
-/// Why a statement gave no rows.
-#[derive(Clone)]
-struct Miss {
-    gap: Gap,
-    timed_out: bool,
+    pub poll_began: Instant,
 }
 
 /// What one SQL command in a batch does for the statement at an index.
@@ -79,10 +76,16 @@ enum Step {
 
 impl Runner {
     /// Also gives the server's version number.
-    pub async fn connect(target: &Target, pace: Pace, attempt: &Attempt) -> Result<(Runner, u32), Failure> {
+    pub async fn connect(
+        target: &Target,
+        pace: Pace,
+        attempt: &Attempt,
+        budget: Budget,
+    ) -> Result<(Runner, u32), Failure> {
         let mut runner = Runner {
             connection: Connection::open(target, attempt).await?,
             pace,
+            budget,
             direct: false,
             prepared: HashMap::new(),
             suspended: HashMap::new(),
@@ -139,12 +142,32 @@ impl Runner {
                 None => rest.push(*statement),
             }
         }
-        // One more statement can take 0.4 of the timeout, and must still fit.
-        while !rest.is_empty() && self.poll_began.elapsed() < self.pace.timeout / 2 {
+        while !rest.is_empty() && self.has_time() {
             let done = self.round_trip(&rest, &mut answers).await?;
             rest.drain(..done);
         }
         Ok(answers)
+    }
+
+    /// As `run`, at the budget's expense. `None` if that does not allow it now.
+    pub async fn run_costly(&mut self, lookup: Costly, statements: &[&Statement]) -> Result<Option<Answers>, Failure> {
+        let began = Instant::now();
+        if !self.budget.allows(lookup, began) || !self.has_time() {
+            return Ok(None);
+        }
+        self.budget.begin(lookup, self.pace.timeout, began);
+        let stopwatch = evidence::stopwatch_statement();
+        let answers = self.run(&[statements, &[&stopwatch]].concat()).await?;
+        let succeeded = statements.iter().all(|statement| answers.rows(statement).is_ok());
+        let on_server = answers.one(&stopwatch, |row| row.get(0)).ok().filter(|_| succeeded);
+        let cost = on_server.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or(Duration::MAX);
+        self.budget.end(lookup, cost.min(began.elapsed()), succeeded, Instant::now());
+        Ok(Some(answers))
+    }
+
+    /// One more statement can take 0.4 of the timeout, and must still fit.
+    fn has_time(&self) -> bool {
+        self.poll_began.elapsed() < self.pace.timeout / 2
     }
 
     /// Returns how many of the statements now have an answer, which is at least one.
@@ -192,9 +215,11 @@ impl Runner {
                 add(Step::Set, format_args!("SET LOCAL {name} = {value}"));
             }
         }
-        for (index, Statement { name, sql, routine }) in statements.iter().enumerate() {
+        for (index, Statement { name, sql, routine, arguments }) in statements.iter().enumerate() {
             if !(self.direct && *routine) {
-                add(Step::Run(index), format_args!("{sql}"));
+                let fill =
+                    |sql: String, (argument, number): (&String, u32)| sql.replace(&format!("${number}"), argument);
+                add(Step::Run(index), format_args!("{}", arguments.iter().zip(1..).fold(sql.to_string(), fill)));
                 continue;
             }
             let prepared = self.prepared.get(name);
@@ -204,7 +229,10 @@ impl Runner {
                 }
                 add(Step::Prepare(index), format_args!("PREPARE pgxact_{name} AS {sql}"));
             }
-            add(Step::Run(index), format_args!("EXECUTE pgxact_{name}"));
+            match arguments.join(", ") {
+                none if none.is_empty() => add(Step::Run(index), format_args!("EXECUTE pgxact_{name}")),
+                arguments => add(Step::Run(index), format_args!("EXECUTE pgxact_{name}({arguments})")),
+            }
         }
         (sql, steps)
     }
@@ -226,48 +254,4 @@ impl Runner {
 /// A prepared statement is missing or already there, so the session is not the one that we set up.
 fn lost_state(error: &ServerError) -> bool {
     matches!(error.code.as_str(), "26000" | "42P05")
-}
-
-impl Answers {
-    fn rows(&self, statement: &Statement) -> Result<&[Row], Miss> {
-        let name = statement.name;
-        match self.0.iter().find(|(answered, _)| *answered == name) {
-            Some((_, rows)) => rows.as_deref().map_err(Miss::clone),
-            None => {
-                let reason = format!("the {name} statement was not run, because the poll ran out of time");
-                Err(Miss { gap: Gap::new(Status::Failed, reason), timed_out: true })
-            }
-        }
-    }
-
-    pub fn all<T>(&self, statement: &Statement, read: impl FnOnce(&[Row]) -> Result<T, BadValue>) -> Reading<T> {
-        read(self.rows(statement).map_err(|miss| miss.gap)?).map_err(|BadValue(column)| {
-            let reason = format!("the {} statement gave an unexpected value in column {}", statement.name, column + 1);
-            Gap::new(Status::Failed, reason)
-        })
-    }
-
-    /// As `one`, for a statement without which there is no sample.
-    pub fn essential<T>(
-        &self,
-        statement: &Statement,
-        read: impl FnOnce(&Row) -> Result<T, BadValue>,
-    ) -> Result<T, Failure> {
-        self.one(statement, read).map_err(|gap| {
-            let state = match gap.status {
-                Status::Denied => NodeState::AuthFailed,
-                _ if self.rows(statement).is_err_and(|miss| miss.timed_out) => NodeState::TimedOut,
-                _ => NodeState::Unreachable,
-            };
-            Failure::new(state, &*gap.reason)
-        })
-    }
-
-    pub fn each<T>(&self, statement: &Statement, read: impl Fn(&Row) -> Result<T, BadValue>) -> Reading<Vec<T>> {
-        self.all(statement, |rows| rows.iter().map(read).collect())
-    }
-
-    pub fn one<T>(&self, statement: &Statement, read: impl FnOnce(&Row) -> Result<T, BadValue>) -> Reading<T> {
-        self.all(statement, |rows| read(rows.first().ok_or(BadValue(0))?))
-    }
 }

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::{Pace, Runner};
+use super::budget::{Budget, Costly};
 use crate::pg::Target;
 use crate::sample::evidence::{Answer, Evidence, Inspection, Topic};
 use crate::sample::facts::Facts;
@@ -25,7 +26,14 @@ pub struct Inspector {
 
 impl Inspector {
     /// Collects a finished inspection, begins one that is due, and returns what is known of those wanted.
-    pub fn advance(&mut self, wanted: &[Inspection], target: &Target, facts: &Facts, pace: Pace) -> Arc<Evidence> {
+    pub fn advance(
+        &mut self,
+        wanted: &[Inspection],
+        target: &Target,
+        facts: &Facts,
+        pace: Pace,
+        budget: &Budget,
+    ) -> Arc<Evidence> {
         if let Some((inspection, task)) = &mut self.running
             && let Some(Ok(outcome)) = task.now_or_never()
         {
@@ -51,7 +59,10 @@ impl Inspector {
         if self.evidence.keys().any(|inspection| !self.attempts.contains_key(inspection)) {
             Arc::make_mut(&mut self.evidence).retain(|inspection, _| self.attempts.contains_key(inspection));
         }
-        if self.running.is_none() && pace.is_due(self.began, 10, HOUR) {
+        if self.running.is_none()
+            && pace.is_due(self.began, 10, HOUR)
+            && budget.allows(Costly::Inspection, Instant::now())
+        {
             let due = wanted.iter().filter(|inspection| self.is_due(inspection, pace));
             if let Some((inspection, name)) =
                 due.filter_map(|inspection| Some((*inspection, facts.databases.get(&inspection.database)?))).next()
@@ -60,8 +71,10 @@ impl Inspector {
                 target.database = name.to_vec();
                 self.began = Some(Instant::now());
                 self.attempts.entry(inspection).or_insert((Instant::now(), 0)).0 = Instant::now();
-                self.running =
-                    Some((inspection, AbortOnDropHandle::new(tokio::spawn(inspect(inspection.topic, target, pace)))));
+                self.running = Some((
+                    inspection,
+                    AbortOnDropHandle::new(tokio::spawn(inspect(inspection.topic, target, pace, budget.clone()))),
+                ));
             }
         }
         self.evidence.clone()
@@ -76,9 +89,11 @@ impl Inspector {
 }
 
 /// Has no deadline of its own: an abandoned login would stay queued on the server, and no poll waits for this.
-async fn inspect(topic: Topic, target: Target, pace: Pace) -> Result<Answer, String> {
-    let (mut runner, _) = Runner::connect(&target, pace, &pace.attempt()).await.map_err(|failure| failure.message)?;
+async fn inspect(topic: Topic, target: Target, pace: Pace, budget: Budget) -> Result<Answer, String> {
+    let (mut runner, _) =
+        Runner::connect(&target, pace, &pace.attempt(), budget).await.map_err(|failure| failure.message)?;
     let statement = topic.statement();
-    let answers = runner.run(&[&statement]).await.map_err(|failure| failure.message)?;
+    let answers = runner.run_costly(Costly::Inspection, &[&statement]).await.map_err(|failure| failure.message)?;
+    let answers = answers.ok_or("the login left no time for it")?;
     answers.all(&statement, |rows| topic.read(rows)).map_err(|gap| gap.reason.to_string())
 }

@@ -1,42 +1,50 @@
 //! Takes samples over one connection, and decides which statements each poll needs.
 
+mod answers;
 mod batch;
+mod budget;
 mod counters;
 mod inspector;
 mod names;
 mod overflow;
-mod proof;
+mod register;
 mod vxids;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::base::position::Xid;
-use crate::base::text;
-use crate::pg::{APPLICATION_NAME, Attempt, Failure, Target};
-use crate::sample::activity::{self, Backend, Prepared, Process, Scope};
-use crate::sample::evidence::Wants;
-use crate::sample::replication::{Sender, Slot, Wal};
-use crate::sample::{Clock, Gap, Poll, Reading, Sample, Status, Xids, subxact};
-use batch::Runner;
-use counters::CounterStatements;
-use names::FactCache;
-use proof::Prover;
-use vxids::VxidCache;
-
 pub use batch::Pace;
+pub use budget::Budget;
 pub use inspector::Inspector;
 
-/// Above this many rows, one pass over all backends is cheaper than a lookup for each.
-const NARROW_ROWS: usize = 50;
+use crate::base::position::Xid;
+use crate::base::text;
+use crate::pg::{Attempt, Failure, Target};
+use crate::sample::activity::{self, Backend, Prepared};
+use crate::sample::census::Census;
+use crate::sample::evidence::Wants;
+use crate::sample::replication::{Sender, Slot, Wal};
+use crate::sample::subxact::CACHED_SUBXIDS;
+use crate::sample::{Clock, Gap, Poll, Reading, Sample, Status, Xids};
+use batch::Runner;
+use budget::Costly;
+use counters::CounterStatements;
+use names::FactCache;
+use overflow::OverflowJudge;
+use register::Register;
+use vxids::VxidCache;
+
+/// Rows that one statement catches up on. It shrinks if that fails.
+const BACKLOG_ROWS: usize = 1_024;
 
 pub struct Sampler {
     runner: Runner,
     user: String,
     facts: FactCache,
+    register: Register,
+    backlog_rows: usize,
     vxids: VxidCache,
-    prover: Prover,
-    scope: Scope,
+    overflow: OverflowJudge,
     /// The oldest running XID, if the last poll saw no transaction that has it.
     ownerless: Option<Xid>,
     counters_read: Option<Instant>,
@@ -44,8 +52,8 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub async fn connect(target: &Target, pace: Pace, attempt: &Attempt) -> Result<Sampler, Failure> {
-        let (mut runner, version) = Runner::connect(target, pace, attempt).await?;
+    pub async fn connect(target: &Target, pace: Pace, attempt: &Attempt, budget: Budget) -> Result<Sampler, Failure> {
+        let (mut runner, version) = Runner::connect(target, pace, attempt, budget).await?;
         let mut facts = FactCache::new(version);
         runner.begin_poll(pace).await?;
         facts.refresh_if_due(&mut runner).await?;
@@ -53,9 +61,10 @@ impl Sampler {
             runner,
             user: target.user.clone(),
             facts,
+            register: Register::default(),
+            backlog_rows: BACKLOG_ROWS,
             vxids: VxidCache::default(),
-            prover: Prover::default(),
-            scope: Scope::All,
+            overflow: OverflowJudge::default(),
             ownerless: None,
             counters_read: None,
             has_logical_slots: true,
@@ -65,65 +74,104 @@ impl Sampler {
     /// After a failure the connection is of no further use.
     pub async fn sample(&mut self, pace: Pace, query_text: bool, wants: &Wants) -> Poll {
         self.runner.begin_poll(pace).await?;
+        self.runner.budget.refill(pace);
         let facts = self.facts.get();
         let (clock, xids, vacuums) = (Clock::statement(), Xids::statement(), activity::vacuums_statement());
-        let activity = Backend::statement(facts.version, self.scope, query_text);
-        let subxids = subxact::subxids_statement(self.scope);
+        let asked = self.register.asked(&wants.culprits, query_text);
+        let census = Census::statement(facts.version, query_text, self.register.since(), &asked);
         let (prepared, slots) = (Prepared::statement(), Slot::statement(facts.version));
         let (senders, wal) = (Sender::statement(), Wal::statement());
         let counters = CounterStatements::new(&facts, self.has_logical_slots);
 
         // The proof needs XIDs before activity before prepared transactions. Lag needs the end of WAL last.
-        let mut statements = vec![&clock, &xids, &activity, &vacuums, &prepared, &slots, &senders, &wal];
-        statements.extend((facts.major() >= 16).then_some(&subxids));
+        let mut statements = vec![&clock, &xids, &census, &vacuums, &prepared, &slots, &senders, &wal];
         let counters_are_cheap = facts.major() >= 15;
         statements.extend(counters.all().filter(|_| counters_are_cheap));
         let answers = self.runner.run(&statements).await?;
 
         let clock = answers.essential(&clock, Clock::read).map_err(|failure| self.runner.failure(failure))?;
-        let visible = self.privilege(clock);
         let xids = answers.one(&xids, Xids::read);
         // Slots and senders are still of use when the next XID is unknown. They then show no XIDs.
         let next = xids.as_ref().ok().map(|xids| xids.next);
-        let prepared = xids.clone().and_then(|xids| answers.each(&prepared, |row| Prepared::read(row, xids.next)));
+        let census = self.privilege(clock).and_then(|()| answers.all(&census, |rows| Census::read(rows, next)));
+        let pending = Gap::new(Status::Failed, "");
         let mut sample = Box::new(Sample {
             address: self.runner.address(),
             clock,
             facts,
-            xids,
-            backends: visible.clone().and_then(|()| answers.each(&activity, |row| Backend::read(row, next))),
+            sessions: Err(pending.clone()),
+            backends: Err(pending.clone()),
             vacuums: answers.each(&vacuums, |row| row.get(0)),
-            prepared,
+            prepared: xids
+                .as_ref()
+                .map_err(Gap::from)
+                .and_then(|xids| answers.each(&prepared, |row| Prepared::read(row, xids.next))),
             slots: answers.each(&slots, |row| Slot::read(row, next)),
             senders: answers.each(&senders, Sender::read),
             wal: answers.one(&wal, Wal::read),
-            overflow: Err(Gap::new(Status::Failed, "")),
-            counters: counters_are_cheap.then(|| counters.read(&answers)),
+            overflow: Err(pending),
+            counters: counters_are_cheap.then(|| counters.read(&answers, self.overflow.take_own_hits())),
             evidence: Arc::default(),
+            xids,
         });
-        let subxids = answers.each(&subxids, subxact::read_subxids).ok();
         drop(answers);
-        self.tidy(&mut sample);
-
-        sample.overflow = match visible {
-            Ok(()) => overflow::judge(&sample, subxids, &mut self.prover, &mut self.runner).await?,
-            Err(gap) => Err(gap),
-        };
-        // After the signals, so that it cannot use up their time. Then all backends are read once, in case one is in a
-        // transaction that shows no start.
-        if self.facts.refresh_if_due(&mut self.runner).await? {
-            self.scope = Scope::All;
+        self.has_logical_slots = sample.slots.iter().flatten().any(|slot| slot.database.is_some());
+        match census {
+            Ok(census) => {
+                self.register.update(census.sessions, census.backends, clock, sample.xids.as_ref().ok());
+                self.add_backends(&mut sample).await?;
+                sample.overflow =
+                    self.overflow.judge(&sample, census.subxids, &census.overflowed, &mut self.runner).await?;
+            }
+            Err(gap) => {
+                self.register.forget();
+                (sample.sessions, sample.backends, sample.overflow) = (Err(gap.clone()), Err(gap.clone()), Err(gap));
+            }
         }
+
+        // After the signals, so that it cannot use up their time.
+        self.facts.refresh_if_due(&mut self.runner).await?;
         self.facts.learn_names(&mut self.runner, &sample).await?;
         sample.facts = self.facts.get();
-        self.vxids.fill(&mut self.runner, &mut sample, &wants.vxids).await?;
+        self.vxids.fill(&mut self.runner, &mut sample, &wants.culprits).await?;
         // The statistics collector of 13 and 14 writes a file for each request, and can hang.
         if !counters_are_cheap && pace.is_due(self.counters_read, 5, Duration::from_secs(5)) {
             self.counters_read = Some(Instant::now());
             let answers = self.runner.run(&counters.all().collect::<Vec<_>>()).await?;
-            sample.counters = Some(counters.read(&answers));
+            sample.counters = Some(counters.read(&answers, self.overflow.take_own_hits()));
         }
         Ok(sample)
+    }
+
+    /// Fills in the sessions and backends, after catching up on any rows that the routine polls have not kept up with.
+    async fn add_backends(&mut self, sample: &mut Sample) -> Result<(), Failure> {
+        sample.backends = Ok(self.register.backends());
+        let all_writers = self.needs_all_writers(sample);
+        let backlog = self.register.backlog(all_writers, self.backlog_rows);
+        if !backlog.is_empty() {
+            let (statement, next) =
+                (Backend::statement(sample.facts.version, &backlog), sample.xids.as_ref().ok().map(|xids| xids.next));
+            if let Some(answers) = self.runner.run_costly(Costly::Backends, &[&statement]).await? {
+                match answers.each(&statement, |row| Backend::read(row, next)) {
+                    Ok(rows) => self.register.add(rows, &backlog),
+                    Err(_) => self.backlog_rows = (backlog.len() / 4).max(16),
+                }
+                sample.backends = Ok(self.register.backends());
+            }
+        }
+        sample.sessions = Ok(self.register.sessions());
+        Ok(())
+    }
+
+    /// The oldest XID has no known owner, or the proof needs to know which of the newest XIDs are top-level.
+    fn needs_all_writers(&mut self, sample: &Sample) -> bool {
+        let (Ok(xids), Ok(writers), true) = (&sample.xids, sample.writers(), sample.is_primary()) else { return false };
+        let oldest = xids.oldest_running;
+        let ownerless = (oldest < xids.next && writers.iter().all(|writer| writer.xid != oldest)).then_some(oldest);
+        // Once, its transaction has merely ended between two statements.
+        let stays_ownerless = std::mem::replace(&mut self.ownerless, ownerless) == ownerless && ownerless.is_some();
+        let many_unlisted = sample.facts.major() < 16 && xids.next.since(xids.unlisted_from) > CACHED_SUBXIDS;
+        stays_ownerless || many_unlisted && !self.register.knows_all_writers()
     }
 
     fn privilege(&self, clock: Clock) -> Reading<()> {
@@ -134,30 +182,5 @@ impl Sampler {
         let reason =
             format!("the role cannot see other sessions; run GRANT pg_monitor TO {role}; (it must have INHERIT)");
         Err(Gap::new(Status::Denied, reason))
-    }
-
-    /// Drops other exporters' polls from the sample, and notes what the next poll should ask for.
-    fn tidy(&mut self, sample: &mut Sample) {
-        self.has_logical_slots = sample.slots.iter().flatten().any(|slot| slot.database.is_some());
-        let oldest =
-            sample.xids.as_ref().ok().filter(|xids| xids.oldest_running < xids.next).map(|xids| xids.oldest_running);
-        let ownerless =
-            oldest.filter(|oldest| sample.writers().is_ok_and(|all| all.iter().all(|writer| writer.xid != *oldest)));
-        // Once, its transaction has merely ended between two statements.
-        let missed = std::mem::replace(&mut self.ownerless, ownerless) == ownerless
-            && ownerless.is_some()
-            && sample.is_primary();
-        let now = sample.clock.now;
-        let Ok(backends) = &mut sample.backends else { return };
-        let hidden = |backend: &Backend| {
-            let holds = backend.xid.or(backend.xmin).is_some();
-            backend.process == Process::Other && (backend.state == "disabled" || holds && backend.xact_start.is_none())
-        };
-        let wide = missed || backends.len() > NARROW_ROWS || backends.iter().any(hidden);
-        self.scope = if wide { Scope::All } else { Scope::Narrow };
-        backends.retain(|backend| {
-            let brief = backend.xact_start.is_some_and(|start| now.duration_since(start).as_secs() < 1);
-            !(backend.application == APPLICATION_NAME && backend.xid.is_none() && brief)
-        });
     }
 }

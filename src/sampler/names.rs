@@ -32,9 +32,9 @@ impl FactCache {
         self.facts.clone()
     }
 
-    pub async fn refresh_if_due(&mut self, runner: &mut Runner) -> Result<bool, Failure> {
+    pub async fn refresh_if_due(&mut self, runner: &mut Runner) -> Result<(), Failure> {
         if !runner.pace.is_due(self.refreshed, self.polls_between, Duration::from_secs(60)) {
-            return Ok(false);
+            return Ok(());
         }
         // Nodes that connected together must not all do this in the same second ever after.
         let chance = RandomState::new().hash_one(()) as u32;
@@ -59,7 +59,7 @@ impl FactCache {
         self.read_names(runner).await?;
         self.users.clear();
         self.databases.clear();
-        Ok(true)
+        Ok(())
     }
 
     pub async fn learn_names(&mut self, runner: &mut Runner, sample: &Sample) -> Result<(), Failure> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use super::batch::Runner;
+use super::budget::Costly;
 use crate::pg::{Failure, Pid};
 use crate::sample::Sample;
 use crate::sample::evidence::{self, TransactionKey};
@@ -27,9 +28,10 @@ impl VxidCache {
         self.known.retain(|known, _| keys().any(|key| key == *known));
         let missing: Vec<_> = keys().filter(|key| wanted.contains(&key.0) && !self.known.contains_key(key)).collect();
         if !missing.is_empty() && runner.pace.is_due(self.fetched, 10, Duration::from_secs(60)) {
-            self.fetched = Some(Instant::now());
             let statement = evidence::vxids_statement(&missing.iter().map(|key| key.0).collect::<Vec<_>>());
-            if let Ok(found) = runner.run(&[&statement]).await?.each(&statement, evidence::read_vxid) {
+            let answers = runner.run_costly(Costly::Vxids, &[&statement]).await?;
+            self.fetched = answers.is_some().then(Instant::now).or(self.fetched);
+            if let Some(Ok(found)) = answers.map(|answers| answers.each(&statement, evidence::read_vxid)) {
                 self.known.extend(missing.into_iter().map(|key| (key, None)));
                 self.known.extend(found.into_iter().map(|(key, vxid)| (key, Some(vxid))));
             }

@@ -4,6 +4,7 @@ pub mod history;
 pub mod horizon;
 pub mod metric;
 mod observed;
+pub mod sessions;
 mod shape;
 pub mod slru;
 pub mod standby;
@@ -19,4 +20,5 @@ shape::signals! {
     Horizon horizon,
     Standby standby,
     Walsender walsender,
+    Sessions sessions,
 }

@@ -6,7 +6,7 @@ use crate::render::metrics;
 use crate::render::terminal::Terminal;
 use crate::render::wire::{self, Overview};
 use crate::sample::activity::Prepared;
-use crate::sample::subxact::SubxidSummary;
+use crate::sample::census::Subxids;
 use crate::sample::{self, Gap};
 
 fn json(value: &impl serde::Serialize) -> String {
@@ -49,7 +49,7 @@ fn cluster() -> Replay {
     let mut replay = Replay::with_slot();
     replay.set("block_size", "8192").set("subtransaction_buffers", "32").set("wal_sender_timeout", "60000");
     replay.set("idle_in_transaction_session_timeout", "0").set("transaction_timeout", "0");
-    replay.sample.overflow.as_mut().unwrap().subxids = Some(SubxidSummary { overflowed: 0, fullest: 3 });
+    replay.sample.overflow.as_mut().unwrap().subxids = Some(Subxids { overflowed_backends: 0, fullest: 3 });
     replay.counters().spills.push(("cdc".into(), 4_096));
     replay.slot().safe_bytes = Some(1 << 40);
     replay.connect(6, Some(Lsn(1_000)), "WalSenderWaitForWal").add_standby("standby").on("primary").polls(200);

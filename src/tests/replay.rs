@@ -16,6 +16,7 @@ use crate::findings::Finding;
 use crate::findings::Preflight;
 use crate::pg::Failure;
 use crate::sample::activity::Process;
+use crate::sample::census::{Begun, Session, SessionState, Sessions};
 use crate::sample::replication::Sender;
 use crate::sample::{Gap, Poll, Role, Status};
 
@@ -28,6 +29,17 @@ pub struct Replay {
     pub changes: Vec<Change>,
     servers: Vec<Server>,
     selected: usize,
+}
+
+fn census(backends: &[Backend], now: jiff::Timestamp) -> Sessions {
+    let session = |backend: &Backend| Session {
+        pid: backend.pid,
+        state: SessionState::of(&backend.wait_event),
+        wait_event: backend.wait_event.as_str().into(),
+        begun: if backend.query_start == Some(now) { Begun::Statement } else { Begun::Nothing },
+    };
+    let all = backends.iter().filter(|backend| backend.process == Process::Other).map(session).collect();
+    Sessions { all, unread: 0, writers_known: true }
 }
 
 impl Deref for Replay {
@@ -197,6 +209,9 @@ impl Replay {
         }
         let oldest = sample.writers().ok().and_then(|writers| Some(writers.first()?.xid));
         sample.xids.iter_mut().for_each(|xids| xids.oldest_running = oldest.unwrap_or(xids.next));
+        sample.backends.iter_mut().for_each(|backends| backends.sort_by_key(|backend| backend.pid));
+        sample.sessions =
+            sample.backends.as_ref().map(|backends| census(backends, sample.clock.now)).map_err(Gap::from);
         Ok(sample)
     }
 

@@ -36,7 +36,13 @@ impl Server {
             address: None,
             clock: Clock { role: Role::Primary, now, started: now, sees_all: true },
             facts: Arc::new(facts),
-            xids: Ok(Xids { next: Xid(1_000), oldest_running: Xid(1_000) }),
+            xids: Ok(Xids {
+                next: Xid(1_000),
+                oldest_running: Xid(1_000),
+                unlisted_from: Xid(1_000),
+                running: Vec::new(),
+            }),
+            sessions: Ok(Default::default()),
             backends: Ok(Vec::new()),
             vacuums: Ok(Vec::new()),
             prepared: Ok(Vec::new()),
@@ -45,8 +51,9 @@ impl Server {
             wal: Ok(Wal { logical: Lsn(1_000), physical: Lsn(1_000) }),
             overflow: Ok(Overflow { verdict: Verdict::Clear, method: Method::Backend, subxids: None }),
             counters: Some(Counters {
-                slrus: Ok(vec![SlruCounters { name: SUBTRANSACTION.into(), hits: 0, reads: 0 }]),
+                slrus: Ok(vec![SlruCounters { name: SUBTRANSACTION.into(), hits: 0, reads: 0, own_hits: 0 }]),
                 changed_rows: Ok(vec![(DATABASE, 0)]),
+                transactions: Ok(vec![(DATABASE, 0)]),
                 spills: Vec::new(),
             }),
             evidence: Arc::default(),
@@ -88,6 +95,8 @@ impl Server {
             state: "idle in transaction".into(),
             backend_start: now,
             xact_start: now,
+            query_start: now,
+            wait_event: "ClientRead".into(),
             ..Backend::default()
         })
     }

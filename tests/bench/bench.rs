@@ -5,9 +5,12 @@ mod fleet;
 mod harm;
 mod incidents;
 mod peers;
+mod scenarios;
 
-const PARTS: [(&str, fn()); 5] = [
-    ("cost", cost::run),
+const PARTS: [(&str, fn()); 7] = [
+    ("idle", scenarios::idle),
+    ("busy", scenarios::busy),
+    ("cluster", fleet::one_cluster),
     ("fleet", fleet::run),
     ("delay", harm::delay),
     ("pgbench", harm::pgbench),

@@ -1,140 +1,150 @@
 //! What each exporter costs, each on a server of its own, all at the same time.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::any::Any;
 use std::time::{Duration, Instant};
 
 use lab::{Node, cpu_time};
 
-use crate::peers::{NAMES, Peer, timed_scrape};
+use crate::peers::{OURS, Peer, timed_scrape};
 use crate::{Samples, mebibytes, milliseconds};
 
-const MINUTES: usize = 5;
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 
+/// A state of a server, and who watches it.
+pub struct Scenario {
+    pub name: &'static str,
+    pub major: u32,
+    pub settings: &'static str,
+    pub exporters: &'static [&'static str],
+    /// Returns whatever must live for the state to last.
+    pub stage: fn(&Node) -> Box<dyn Any>,
+    /// Its load would drown a watcher in the CPU of the whole server. So only the watcher's living backends count.
+    pub under_load: bool,
+}
+
 struct Case {
-    label: String,
-    /// Absent from a control, whose CPU is taken off the others of its size.
-    peer: Option<Peer>,
-    _held: (Vec<TcpStream>, Vec<lab::Session>),
-    node: Node,
+    exporter: &'static str,
+    peer: Peer,
     server: Samples,
     own: Samples,
     scrape: Samples,
     memory: Samples,
 }
 
-/// A full client for each would cost this process three descriptors. As in a pool, some have never been used.
-fn idle_connection(node: &Node, used: bool) -> TcpStream {
-    let mut stream = TcpStream::connect((node.host, node.port.number)).unwrap();
-    let mut exchange = |tag: &[u8], body: &[u8]| {
-        stream.write_all(&[tag, &(body.len() as u32 + 4).to_be_bytes(), body].concat()).unwrap();
-        let (mut answer, mut buffer) = (Vec::new(), [0; 1024]);
-        while !answer.ends_with(b"Z\0\0\0\x05I") {
-            let length = stream.read(&mut buffer).unwrap();
-            assert!(length > 0, "{}", String::from_utf8_lossy(&answer));
-            answer.extend(&buffer[..length]);
-        }
-    };
-    exchange(b"", b"\0\x03\0\0user\0app\0database\0postgres\0\0");
-    if used {
-        exchange(b"Q", b"SELECT count(*) FROM t\0");
-    }
-    stream
+struct Server {
+    _held: Box<dyn Any>,
+    node: Node,
 }
 
-impl Case {
-    fn new(major: u32, connections: usize, exporter: Option<&str>, stage: impl Fn(&Node) -> Vec<lab::Session>) -> Case {
-        let node = Node::primary_with(major, &format!("max_connections = {}", (connections + 20).max(100)));
+impl Server {
+    fn new(scenario: &Scenario) -> Server {
+        let node = Node::primary_with(scenario.major, &format!("log_temp_files = 0\n{}", scenario.settings));
         node.create_tables(99);
-        let held = (
-            (0..connections).map(|number| idle_connection(&node, number < connections * 3 / 4)).collect(),
-            stage(&node),
-        );
+        let held = (scenario.stage)(&node);
         node.run("CHECKPOINT");
-        let [server, own, scrape, memory] = Default::default();
-        Case { label: exporter.unwrap_or("control").into(), peer: None, _held: held, node, server, own, scrape, memory }
+        Server { _held: held, node }
     }
 
-    fn cpu(&self) -> [Duration; 2] {
-        [
-            self.node.process().family_cpu_time(),
-            self.peer.as_ref().map(|peer| cpu_time(peer.process.pid())).unwrap_or_default(),
-        ]
+    fn cpu(&self, under_load: bool) -> Duration {
+        if under_load {
+            self.node.exporter_backends().into_iter().map(cpu_time).sum()
+        } else {
+            self.node.process().family_cpu_time()
+        }
     }
 }
 
-/// Behind an older writer the overflow cannot be proved, so the scan never stops early.
-fn overflow(node: &Node, behind_a_writer: bool) -> Vec<lab::Session> {
-    let mut older = node.session("older");
-    older.run(if behind_a_writer { "BEGIN; INSERT INTO t VALUES (0)" } else { "SELECT" });
-    let batch = node.overflow();
-    node.transactions(200_000, "PERFORM pg_current_xact_id()");
-    vec![older, batch]
+/// The control is watched by nobody, and its CPU is taken off the others'.
+struct Run<'a> {
+    scenario: &'a Scenario,
+    control: Option<(Server, Samples)>,
+    cases: Vec<(Case, Server)>,
 }
 
-pub fn run() {
-    let idle = |connections, names: &[&str]| -> Vec<Case> {
-        let exporters = [None].into_iter().chain(names.iter().copied().map(Some));
-        exporters.map(|exporter| Case::new(18, connections, exporter, |_| Vec::new())).collect()
-    };
-    let overflowed = |hidden| {
-        [None, Some(NAMES[0])].map(|exporter| Case::new(15, 20, exporter, |node| overflow(node, hidden))).into()
-    };
-    let mut groups: [(&str, Vec<Case>); 5] = [
-        ("20 connections", idle(20, &NAMES)),
-        ("500 connections", idle(500, &NAMES)),
-        ("2,000 connections", idle(2_000, &NAMES[..1])),
-        ("15, overflow, 200,000 XIDs", overflowed(false)),
-        ("15, the same but unprovable", overflowed(true)),
-    ];
-    let mut cases: Vec<_> = groups.iter_mut().flat_map(|(_, cases)| cases).collect();
-    for case in cases.iter_mut().filter(|case| case.label != "control") {
-        let peer = case.peer.insert(Peer::start(&case.label, &case.node));
+pub fn measure(scenarios: &[Scenario]) {
+    let minutes = std::env::var("MINUTES").map_or(5, |minutes| minutes.parse().unwrap());
+    let servers: Vec<Vec<_>> =
+        scenarios.iter().map(|scenario| scenario.exporters.iter().map(|_| Server::new(scenario)).collect()).collect();
+    let controls: Vec<_> = scenarios
+        .iter()
+        .map(|scenario| (!scenario.under_load).then(|| (Server::new(scenario), Samples::default())))
+        .collect();
+    let watch = |(&exporter, server): (&&'static str, Server)| {
+        let (peer, [cpu, own, scrape, memory]) = (Peer::start(exporter, &server.node), Default::default());
         timed_scrape(&peer.port);
-    }
-    for _ in 0..MINUTES {
-        measure_one_minute(&mut cases);
+        (Case { exporter, peer, server: cpu, own, scrape, memory }, server)
+    };
+    let mut runs: Vec<_> = (scenarios.iter().zip(servers).zip(controls))
+        .map(|((scenario, servers), control)| Run {
+            scenario,
+            control,
+            cases: scenario.exporters.iter().zip(servers).map(watch).collect(),
+        })
+        .collect();
+    (0..minutes).for_each(|_| measure_one_minute(&mut runs));
+
+    println!("| Case | Exporter | Server CPU, ms/min | Temporary files | Scrape, ms | Memory, MiB | Own CPU, ms/min |");
+    println!("|---|---|---|---|---|---|---|");
+    runs.iter_mut().for_each(Run::print);
+}
+
+impl Run<'_> {
+    fn print(&mut self) {
+        let (name, control) = (self.scenario.name, self.control.as_ref().map_or(0.0, |(_, cpu)| cpu.median()));
+        for (Case { exporter, server, scrape, memory, own, .. }, Server { node, .. }) in &mut self.cases {
+            server.0.iter_mut().for_each(|cpu| *cpu -= control);
+            let files = node.log().matches(" pgxact LOG:  temporary file").count();
+            println!("| {name} | {exporter} | {server} | {files} | {scrape:.2} | {memory:.1} | {own} |");
+        }
+        let case = |name| self.cases.iter().map(|(case, _)| case).find(|case| case.exporter == name);
+        for (ours, _) in self.cases.iter().filter(|(case, _)| case.exporter.starts_with(OURS)) {
+            let ratio = |peer, figure: fn(&Case) -> &Samples| {
+                case(peer)
+                    .map(|theirs| format!("{:.3} of {peer}", figure(ours).median() / figure(theirs).median()))
+                    .unwrap_or_default()
+            };
+            if case("postgres_exporter").is_some() {
+                println!(
+                    "| {name} | Ratio of {} | {} | | {} | {} | {} |",
+                    ours.exporter,
+                    ratio("postgres_exporter", |case| &case.server),
+                    ratio("pg_exporter", |case| &case.scrape),
+                    ratio("pg_exporter", |case| &case.memory),
+                    ratio("postgres_exporter", |case| &case.own),
+                );
+            }
+        }
     }
 
-    println!(
-        "| Case | Exporter | Server CPU, ms/min | Scrape, ms | Memory, MiB | Own CPU, ms/min |\n|---|---|---|---|---|---|"
-    );
-    for (name, cases) in &mut groups {
-        let control = cases.remove(0).server.median();
-        for Case { label, server, scrape, memory, own, .. } in cases.iter_mut() {
-            server.0.iter_mut().for_each(|cpu| *cpu -= control);
-            println!("| {name} | {label} | {server} | {scrape:.2} | {memory:.1} | {own} |");
-        }
-        if let [ours, postgres_exporter, pg_exporter] = &cases[..] {
-            let [server, scrape, memory, own] = [
-                ours.server.median() / postgres_exporter.server.median(),
-                ours.scrape.median() / pg_exporter.scrape.median(),
-                ours.memory.median() / pg_exporter.memory.median(),
-                ours.own.median() / postgres_exporter.own.median(),
-            ];
-            println!(
-                "| {name} | Ratio | {server:.2} of postgres_exporter | {scrape:.3} of pg_exporter | {memory:.2} of pg_exporter | {own:.2} of postgres_exporter |"
-            );
-        }
+    /// Of the control, and then of each case's server and exporter.
+    fn cpu(&self) -> Vec<f64> {
+        let control = self.control.iter().map(|(server, _)| server.cpu(false));
+        let cases = self
+            .cases
+            .iter()
+            .flat_map(|(case, server)| [server.cpu(self.scenario.under_load), cpu_time(case.peer.process.pid())]);
+        control.chain(cases).map(milliseconds).collect()
     }
 }
 
-fn measure_one_minute(cases: &mut [&mut Case]) {
+fn measure_one_minute(runs: &mut [Run<'_>]) {
     let began = Instant::now();
-    let before: Vec<_> = cases.iter().map(|case| case.cpu()).collect();
+    let before: Vec<_> = runs.iter().map(Run::cpu).collect();
     for round in 1..=4 {
-        for case in cases.iter_mut() {
-            case.scrape.0.extend(case.peer.as_ref().map(|peer| milliseconds(timed_scrape(&peer.port))));
+        for (case, _) in runs.iter_mut().flat_map(|run| &mut run.cases) {
+            case.scrape.0.push(milliseconds(timed_scrape(&case.peer.port)));
             // One scrape's aftermath must not slow the next.
             std::thread::sleep(Duration::from_millis(330));
         }
         std::thread::sleep((SCRAPE_INTERVAL * round).saturating_sub(began.elapsed()));
     }
-    for (case, [server, own]) in cases.iter_mut().zip(before) {
-        let after = case.cpu();
-        case.server.0.push(milliseconds(after[0]) - milliseconds(server));
-        case.own.0.push(milliseconds(after[1] - own));
-        case.memory.0.extend(case.peer.as_ref().map(|peer| mebibytes(&peer.process)));
+    for (run, before) in runs.iter_mut().zip(before) {
+        let mut used = run.cpu().into_iter().zip(before).map(|(after, before)| after - before);
+        run.control.iter_mut().for_each(|(_, cpu)| cpu.0.extend(used.next()));
+        for (case, _) in &mut run.cases {
+            case.server.0.extend(used.next());
+            case.own.0.extend(used.next());
+            case.memory.0.push(mebibytes(&case.peer.process));
+        }
     }
 }

@@ -63,3 +63,21 @@ pub fn run() {
         );
     }
 }
+
+/// The exporter's own work for a poll must not grow with the cluster. No ten servers could take 10,000 connections, so
+/// the nodes refuse theirs.
+pub fn one_cluster() {
+    println!("| Nodes in one cluster | Own CPU, µs a poll |\n|---|---|");
+    let nowhere = lab::Port::claim();
+    for nodes in [1_000, 10_000] {
+        let list: String =
+            (0..nodes).map(|n| format!("{{ name = 'n{n}', dsn = 'host=127.0.0.1 port={nowhere}' }},")).collect();
+        let exporter = Exporter::with_config(&format!("[[cluster]]\nname = 'c'\nnode = [{list}]"));
+        let polls = || exporter.metrics().select("polls_total").iter().map(|(_, polls)| polls).sum::<f64>();
+        std::thread::sleep(Duration::from_secs(10));
+        let (before, used) = (polls(), cpu_time(exporter.process.pid()));
+        std::thread::sleep(Duration::from_secs(20));
+        let used = cpu_time(exporter.process.pid()) - used;
+        println!("| {nodes} | {:.0} |", used.as_secs_f64() * 1e6 / (polls() - before));
+    }
+}

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use lab::{Folder, Node, Port, Process, Signal, program, until};
 
-pub const NAMES: [&str; 3] = ["pgxact-exporter", "postgres_exporter", "pg_exporter"];
+pub const OURS: &str = "pgxact-exporter";
+pub const OURS_WITH_TEXT: &str = "pgxact-exporter, query_text";
+pub const NAMES: [&str; 3] = [OURS, "postgres_exporter", "pg_exporter"];
 
 pub struct Peer {
     pub process: Process,
@@ -19,7 +21,7 @@ impl Peer {
     pub fn start(name: &str, node: &Node) -> Peer {
         let (folder, port) = (Folder::create(), Port::claim());
         let url = format!("postgresql://pgxact@{}:{}/postgres?sslmode=disable", node.host, node.port);
-        let mut command = if name == NAMES[0] { lab::command() } else { Command::new(program(name)) };
+        let mut command = if name.starts_with(OURS) { lab::command() } else { Command::new(program(name)) };
         match name {
             "pg_exporter" => command.args([
                 "--dsn",
@@ -31,6 +33,13 @@ impl Peer {
                 "--collector.replication",
                 "--collector.slru",
             ]),
+            OURS_WITH_TEXT => {
+                let config = format!("query_text = true\n[[cluster]]\nname = 'c'\nnode = [{{ dsn = '{url}' }}]");
+                command
+                    .arg("--config.file")
+                    .arg(folder.write("config.toml", config))
+                    .arg(format!("--web.listen-address=127.0.0.1:{port}"))
+            }
             _ => command.env("DATA_SOURCE_NAME", &url).arg(format!("--web.listen-address=127.0.0.1:{port}")),
         };
         let mut process = Process::spawn(&mut command, &folder.join("log"), Signal::SIGKILL);

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use lab::{Exporter, Node, Session, Signal, config_for, newest, on_every_major, until};
 
-use crate::install_helper;
+use crate::{SIGNALS, install_helper};
 
 #[test]
 fn polling_takes_no_xid_writes_no_wal_and_logs_no_error() {
@@ -23,7 +23,7 @@ fn polling_takes_no_xid_writes_no_wal_and_logs_no_error() {
 
         let mut exporter = Exporter::watch(&[&primary, &standby], "");
         let metrics = exporter.after_polls(12);
-        assert_eq!(metrics.select("signal_status status=ok").len(), 10);
+        assert_eq!(metrics.select("signal_status status=ok").len(), 2 * SIGNALS);
         assert_eq!([primary.exporter_backends().len(), standby.exporter_backends().len()], [1, 1]);
         assert!(primary.holds("count(*) = 0 FROM pg_stat_activity WHERE usename = 'pgxact' AND state LIKE 'idle in%'"));
         assert!(exporter.process.end_with(Signal::SIGTERM).success());
@@ -75,7 +75,7 @@ fn a_role_without_pg_monitor_is_denied_and_shows_no_zeros() {
         let exporter = Exporter::watch(&[&primary], "blind_after=300ms");
         exporter.finding("signal_blind");
         let metrics = exporter.after_polls(3);
-        assert_eq!((metrics.value("up"), metrics.select("signal_status status=denied").len()), (1.0, 4));
+        assert_eq!((metrics.value("up"), metrics.select("signal_status status=denied").len()), (1.0, SIGNALS - 1));
         for name in [
             "subxact_overflowed",
             "subxact_overflow_episodes_total",
@@ -103,7 +103,7 @@ fn a_revoked_function_costs_only_its_signal_and_is_not_called_on_every_poll() {
         let exporter = Exporter::watch(&[&primary], "");
         let metrics = exporter.after_polls(20);
         assert!(metrics.has(&format!("signal_status signal={signal} status=denied")));
-        assert_eq!(metrics.select("signal_status status=ok").len(), 4);
+        assert_eq!(metrics.select("signal_status status=ok").len(), SIGNALS - 1);
         assert!((primary.log().matches("permission denied").count() as f64) < metrics.value("polls_total") / 4.0);
 
         primary.run(&format!("GRANT EXECUTE ON FUNCTION {function} TO pgxact"));
@@ -145,7 +145,7 @@ fn functions_and_operators_in_public_cannot_shadow_ours() {
     );
     let standby = primary.standby("standby");
     let metrics = Exporter::watch(&[&primary, &standby], "").after_polls(3);
-    assert_eq!(metrics.select("signal_status status=ok").len(), 9);
+    assert_eq!(metrics.select("signal_status status=ok").len(), 2 * SIGNALS - 1);
     assert!(!primary.log().contains("trapped") && !standby.log().contains("trapped"));
     let setup = lab::run(&["setup-sql", "--helper"]).stdout;
     assert!(primary.superuser().try_rows(&setup).unwrap_err().contains("its owner is no superuser"));

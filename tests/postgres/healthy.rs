@@ -118,7 +118,7 @@ fn on_15_a_batch_writer_on_a_busy_server_is_quiet() {
     let _failures = primary.pgbench_with(&["-R", "100", "-T", "300"], "BEGIN;\nINSERT INTO t VALUES (1);\nROLLBACK;");
     // As many XIDs as a few minutes bring at a thousand a second.
     primary.transactions(150_000, "PERFORM pg_current_xact_id()");
-    exporter.until_present("signal_status signal=subxact status=inconclusive");
+    assert_eq!(exporter.until_present("subxact_detection_info method=witness").value("subxact_overflowed"), 0.0);
     assert!(assert_quiet(&exporter, 30).value("oldest_xid_age") > 150_000.0);
     batch.run("COMMIT");
     exporter.until_value("subxact_overflowed", 0.0);

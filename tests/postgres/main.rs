@@ -1,6 +1,7 @@
 //! Incidents staged on real servers, and watched as a plain `pg_monitor` role.
 
 mod blocked_standby;
+mod busy;
 mod commands;
 mod connections;
 mod faults;
@@ -13,8 +14,11 @@ mod overflow;
 mod runbooks;
 mod slru;
 mod walsender;
+mod witness;
 
 use serde_json::Value;
+
+const SIGNALS: usize = 6;
 
 /// A finding's summary and advice.
 fn prose(finding: &Value) -> String {

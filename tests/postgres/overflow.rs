@@ -3,7 +3,7 @@ use lab::{Exporter, Node, Session, newest, on_every_major, overflow_sql};
 use crate::{install_helper, suggested_sql};
 
 fn savepoints(session: &mut Session, count: usize) {
-    session.run(&"SAVEPOINT s; INSERT INTO t VALUES (1);".repeat(count));
+    session.run(&lab::nested_savepoints_sql(count));
 }
 
 #[test]
@@ -123,17 +123,27 @@ fn a_prepared_overflow_is_proved_and_its_hostile_name_stays_text() {
 fn what_the_proof_cannot_see_is_inconclusive_until_the_helper_says_yes() {
     on_every_major(|major| {
         let primary = Node::primary(major);
+        let helper = (major < 16).then(|| {
+            // Its commit comes later, but its XID is too old to be a witness.
+            let mut session = primary.superuser();
+            session.run(&lab::run(&["setup-sql", "--helper"]).stdout.replace("COMMIT;", ""));
+            session
+        });
         let mut older = primary.session("older");
         older.run("BEGIN; INSERT INTO t VALUES (0)");
         let batch = primary.overflow();
+        // One commit is not enough for the witness probe.
         primary.run("INSERT INTO t VALUES (1)");
-        let exporter = Exporter::watch(&[&primary], "overflow_warn_after=0s blind_after=0s");
+        let mut exporter = Exporter::watch(&[&primary], "overflow_warn_after=0s blind_after=0s");
         if major < 16 {
             let metrics = exporter.after_polls(3);
             assert!(metrics.has("signal_status signal=subxact status=inconclusive"));
             assert!(!metrics.has("subxact_overflowed") && !metrics.has("finding"));
             assert_eq!(exporter.get("/api/v1/clusters/lab/preflight").0, 503);
-            install_helper(&primary);
+        }
+        if let Some(mut helper) = helper {
+            helper.run("COMMIT");
+            exporter.restart();
             exporter.until_present("subxact_detection_info method=snapshot");
         }
         let finding = exporter.finding("subxact_overflow");

@@ -29,7 +29,8 @@ pub struct Pin<'a> {
 
 /// Oldest first, and an inherited pin after the writer that it comes from.
 pub fn pins(sample: &Sample) -> Reading<Vec<Pin<'_>>> {
-    let writers: HashSet<Xid> = sample.writers()?.iter().map(|writer| writer.xid).collect();
+    let listed = sample.xids.as_ref()?.running.iter().copied();
+    let writers: HashSet<Xid> = sample.writers()?.iter().map(|writer| writer.xid).chain(listed).collect();
     let vacuums = sample.vacuums.as_ref()?;
     let mut pins = Vec::new();
     let mut add = |holder, owner, xid: Option<Xid>, only_in, own: bool| {

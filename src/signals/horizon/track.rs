@@ -13,7 +13,7 @@ use crate::pg::Oid;
 use crate::sample::activity::Process;
 use crate::sample::evidence::TransactionKey;
 use crate::sample::facts::Facts;
-use crate::sample::{Gap, Reading, Sample};
+use crate::sample::{Gap, Reading, Sample, Status};
 use crate::signals::history::{History, Rows, rows_in};
 use crate::signals::metric::Descriptor;
 use crate::signals::{Continuity, Input, Observe};
@@ -106,6 +106,9 @@ impl Tracker {
     fn measure(&mut self, sample: &Sample, history: &History, now: Now) -> Reading<Horizon> {
         let mut held = Vec::new();
         let (xids, pins) = (sample.xids.as_ref()?, pins(sample)?);
+        if let unread @ 1.. = sample.sessions.as_ref()?.unread {
+            return Err(Gap::new(Status::Inconclusive, format!("{unread} open transactions have not been read yet")));
+        }
         self.follow_transactions(sample, now);
         let counted = sample.is_primary() && sample.facts.setting("track_counts") != Some("off");
         let rows = history.rows().filter(|_| counted);

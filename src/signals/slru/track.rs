@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::base::position::{Xid, growth};
 use crate::base::time::{Now, Streak};
 use crate::config::Cluster;
-use crate::sample::activity::{Backend, Process};
+use crate::sample::census::{Session, SessionState};
 use crate::sample::facts::Facts;
 use crate::sample::slru::{self, SlruCounters};
 use crate::sample::{Gap, Reading, Status};
@@ -108,17 +108,17 @@ impl Tracker {
                 self.cache(&counters.name).count(counters, next_xid, now, cluster.poll_interval * WINDOW_POLLS);
             }
         }
-        let backends = match (&self.gap, &sample.backends) {
-            (None, Ok(backends)) if !self.caches.is_empty() => backends,
-            (gap, backends) => {
-                let gap = gap.clone().or(backends.as_ref().err().cloned());
+        let sessions = match (&self.gap, &sample.sessions) {
+            (None, Ok(sessions)) if !self.caches.is_empty() => sessions,
+            (gap, sessions) => {
+                let gap = gap.clone().or(sessions.as_ref().err().cloned());
                 return Err(gap.unwrap_or_else(|| Gap::new(Status::Unsupported, "the server reports no SLRU")));
             }
         };
         let elapsed = self.previous.replace(now.instant).map_or(cluster.poll_interval, |at| now.since(at));
         for cache in &mut self.caches {
             if slru::has_wait_events(&cache.view.name) {
-                cache.count_waits(backends, elapsed);
+                cache.count_waits(&sessions.all, elapsed);
             }
             cache.judge(elapsed, cluster);
         }
@@ -144,7 +144,10 @@ impl CacheTracker {
         let reset = counters.hits < self.view.hits || counters.reads < self.view.reads;
         let grown = |before, after| if reset { after } else { growth(before, after) };
         let (hits, reads) = self.totals.back().map_or((0, 0), |(_, hits, reads, _)| {
-            (hits + grown(self.view.hits, counters.hits), reads + grown(self.view.reads, counters.reads))
+            (
+                hits + grown(self.view.hits, counters.hits).saturating_sub(counters.own_hits),
+                reads + grown(self.view.reads, counters.reads),
+            )
         });
         (self.view.hits, self.view.reads) = (counters.hits, counters.reads);
         while self.totals.get(1).is_some_and(|second| now.since(second.0) >= window) {
@@ -159,10 +162,10 @@ impl CacheTracker {
         self.totals.push_back((now.instant, hits, reads, next_xid));
     }
 
-    fn count_waits(&mut self, backends: &[Backend], elapsed: Duration) {
-        let count = |test: &dyn Fn(&Backend) -> bool| backends.iter().filter(|backend| test(backend)).count() as u64;
-        let sessions = count(&|backend| slru::awaited(&backend.wait_event) == Some(&self.view.name));
-        let active = count(&|backend| backend.state == "active" && backend.process != Process::Walsender);
+    fn count_waits(&mut self, all: &[Session], elapsed: Duration) {
+        let sessions =
+            all.iter().filter(|session| slru::awaited(&session.wait_event) == Some(&self.view.name)).count() as u64;
+        let active = all.iter().filter(|session| session.state != SessionState::IdleInTransaction).count() as u64;
         if self.waiting.len() == WINDOW_POLLS as usize {
             self.waiting.pop_front();
         }

@@ -11,7 +11,7 @@ pub const METRICS: &[Descriptor<View>] = &[
     Descriptor {
         name: "pgxact_subxact_detection_info",
         labels: &["method"],
-        help: "How overflow was judged: backend (16 and later), proof (XID scan) or snapshot (the helper).",
+        help: "How overflow was judged: backend (16 and later), proof (XID scan), witness (a probe of pg_subtrans) or snapshot (the helper).",
         read: |view, out| {
             if let Ok(overflow) = &view.overflow {
                 out.put(&[overflow.method.label()], true);
@@ -23,7 +23,7 @@ pub const METRICS: &[Descriptor<View>] = &[
         labels: &[],
         help: "Backends that have overflowed. Primaries on 16 and later.",
         read: |view, out| {
-            out.put(&[], view.overflow.as_ref().ok().and_then(|overflow| Some(overflow.subxids?.overflowed)))
+            out.put(&[], view.overflow.as_ref().ok().and_then(|overflow| Some(overflow.subxids?.overflowed_backends)))
         },
     },
     Descriptor {

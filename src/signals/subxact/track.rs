@@ -52,7 +52,7 @@ impl Observe for Tracker {
         let overflow = input.sample.clone().and_then(|sample| sample.overflow.clone());
         let gap = match &overflow {
             Ok(overflow) if overflow.verdict == Verdict::Inconclusive => {
-                Some(Gap::new(Status::Inconclusive, "the XID scan can neither prove nor rule out an overflow now"))
+                Some(Gap::new(Status::Inconclusive, "an overflow can be neither proved nor ruled out now"))
             }
             overflow => overflow.as_ref().err().cloned(),
         };

@@ -12,6 +12,11 @@ pub fn overflow_sql(count: u32) -> String {
     )
 }
 
+/// Writes in `count` savepoints, each inside the last.
+pub fn nested_savepoints_sql(count: usize) -> String {
+    "SAVEPOINT s; INSERT INTO t VALUES (1);".repeat(count)
+}
+
 /// pg_recvlogical, which reconnects by itself.
 pub struct Consumer {
     pub process: Process,

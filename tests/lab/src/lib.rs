@@ -4,6 +4,7 @@
 //! servers' logs and says where they are.
 
 mod certificates;
+mod crowd;
 pub mod dashboards;
 mod exporter;
 mod incident;
@@ -18,8 +19,9 @@ mod tools;
 mod wait;
 
 pub use certificates::Authority;
+pub use crowd::{Client, padded};
 pub use exporter::{Exporter, Output, command, config_for, get, run};
-pub use incident::{Consumer, overflow_sql};
+pub use incident::{Consumer, nested_savepoints_sql, overflow_sql};
 pub use metrics::Metrics;
 pub use nix::sys::signal::Signal;
 pub use node::Node;

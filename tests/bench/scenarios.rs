@@ -1,0 +1,108 @@
+//! The states of a server in which costs are measured.
+
+use std::any::Any;
+
+use lab::{Node, nested_savepoints_sql, overflow_sql, padded};
+
+use crate::cost::{Scenario, measure};
+use crate::peers::{NAMES, OURS, OURS_WITH_TEXT};
+
+const WRITE: &str = "BEGIN; INSERT INTO t VALUES (0)";
+const BESIDE_POSTGRES_EXPORTER: &[&str] = &[OURS, "postgres_exporter"];
+const BASE: Scenario = Scenario {
+    name: "",
+    major: 18,
+    settings: "max_connections = 520",
+    exporters: &[OURS],
+    stage: |_| Box::new(()),
+    under_load: false,
+};
+
+/// As in a pool, a quarter have never been used.
+fn idle_connections(node: &Node, count: usize) -> Box<dyn Any> {
+    let unused: Vec<_> = (0..count / 4).map(|_| node.client("pool")).collect();
+    Box::new((node.crowd(count - count / 4, "SELECT count(*) FROM t"), unused))
+}
+
+pub fn idle() {
+    let few = "max_connections = 100";
+    measure(&[
+        Scenario {
+            name: "20 idle",
+            settings: few,
+            exporters: &NAMES,
+            stage: |node| idle_connections(node, 20),
+            ..BASE
+        },
+        Scenario { name: "500 idle", exporters: &NAMES, stage: |node| idle_connections(node, 500), ..BASE },
+        Scenario {
+            name: "2,000 idle",
+            settings: "max_connections = 2020",
+            stage: |node| idle_connections(node, 2_000),
+            ..BASE
+        },
+    ]);
+}
+
+/// Half have written and are idle, and half are running a statement.
+fn transactions(node: &Node, query_bytes: usize) -> Box<dyn Any> {
+    let running = node.waiting_crowd("running", 250, &padded("SELECT pg_sleep(3600)", query_bytes), "PgSleep");
+    Box::new((node.crowd(250, &padded(WRITE, query_bytes)), running))
+}
+
+fn lock_waiters(node: &Node) -> Box<dyn Any> {
+    node.run("INSERT INTO t VALUES (1)");
+    let holder = node.crowd(1, "BEGIN; UPDATE t SET i = 2");
+    Box::new((holder, node.waiting_crowd("waiter", 300, "UPDATE t SET i = 3", "tuple|transactionid")))
+}
+
+/// A new overflow every few seconds asks for a new look at the locks each time.
+fn many_locks(node: &Node) -> Box<dyn Any> {
+    let locker = node.crowd(1, "SELECT count(pg_advisory_lock(n)) FROM generate_series(1, 100000) n");
+    let script = format!("BEGIN;\n{};\nSELECT pg_sleep(2.5);\nCOMMIT;\nSELECT pg_sleep(2);", overflow_sql(70));
+    Box::new((locker, node.pgbench_with(&["-T", "1200"], &script)))
+}
+
+pub fn busy() {
+    measure(&[
+        Scenario {
+            name: "500 in a transaction, 1 kB",
+            exporters: BESIDE_POSTGRES_EXPORTER,
+            stage: |node| transactions(node, 1_000),
+            ..BASE
+        },
+        Scenario {
+            name: "500 in a transaction, 16 kB",
+            settings: "max_connections = 520\ntrack_activity_query_size = 16kB",
+            exporters: &[OURS, OURS_WITH_TEXT, "postgres_exporter"],
+            stage: |node| transactions(node, 16_000),
+            ..BASE
+        },
+        Scenario { name: "300 lock waiters", stage: lock_waiters, ..BASE },
+        Scenario {
+            name: "100,000 locks",
+            settings: "max_locks_per_transaction = 4000",
+            stage: many_locks,
+            under_load: true,
+            ..BASE
+        },
+        Scenario { name: "15, 25,000 nested savepoints", stage: |node| behind_nested_savepoints(node, 100), ..NESTED },
+        Scenario { name: "15, the same with no overflow", stage: |node| behind_nested_savepoints(node, 10), ..NESTED },
+        Scenario { name: "15, overflow behind an older writer, 200,000 XIDs", stage: hidden_overflow, ..NESTED },
+    ]);
+}
+
+const NESTED: Scenario = Scenario { major: 15, settings: "max_locks_per_transaction = 1000", ..BASE };
+
+fn behind_nested_savepoints(node: &Node, subxids: u32) -> Box<dyn Any> {
+    let mut batch = node.crowd(1, WRITE);
+    node.session("orm").run("BEGIN").run(&nested_savepoints_sql(25_000)).run("COMMIT");
+    batch[0].run(&overflow_sql(subxids));
+    Box::new(batch)
+}
+
+fn hidden_overflow(node: &Node) -> Box<dyn Any> {
+    let held = (node.crowd(1, WRITE), node.overflow());
+    node.transactions(200_000, "PERFORM pg_current_xact_id()");
+    Box::new(held)
+}
