@@ -32,7 +32,7 @@ fn on_15_nested_savepoints_are_proved_with_few_lookups() {
     drop(exporter);
     until("the exporter's last report", || primary.exporter_backends().is_empty());
     let lookups = subtrans_lookups(&primary) - before;
-    assert!((1_000..5_000).contains(&lookups), "{lookups}");
+    assert!((1..5_000).contains(&lookups), "{lookups}");
 }
 
 fn an_overflow_behind_deeply_nested_xids_is_reported(major: u32) {

@@ -117,7 +117,9 @@ impl OverflowJudge {
         if probe_first {
             testified = self.probe(window, xids, runner).await?;
         }
-        if testified != Verdict::Clear {
+        // On 13 and 14 a yes needs a still counter, which our own scan would disturb.
+        let awaits_a_yes = self.slow_probe.as_ref().is_some_and(|(probe, _)| probe.has_doubts()) && self.prover.has_many_live();
+        if testified != Verdict::Clear && !awaits_a_yes {
             match self.scan(window, runner).await? {
                 Ok(Verdict::Inconclusive) => {}
                 counted => return Ok(counted.map(|verdict| (verdict, Method::Proof))),

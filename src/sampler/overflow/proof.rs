@@ -152,6 +152,10 @@ impl Prover {
         self.live.len() as u64 + window.others_from(self.scanned.unwrap_or(Xid(0)))
     }
 
+    pub fn has_many_live(&self) -> bool {
+        self.live.len() as u64 > CACHED_SUBXIDS
+    }
+
     /// Whether another scan would get further at once.
     pub fn was_cut_short(&self, scan: &Scan) -> bool {
         self.crawls > 0 && self.crawls <= 2 || self.crawls == 0 && self.spare_rows > 0 && self.scanned < Some(scan.to)

@@ -14,7 +14,7 @@ use crate::sampler::budget::Costly;
 
 /// A little more than the server's own interval, for a report and again for a reading.
 const REPORT_DELAY: Duration = Duration::from_millis(600);
-/// The later probes are made only if the first does not say no.
+/// The later probes are made only if the first does not say no. The second lets the hits of our last scan pass.
 const ROUNDS: [u64; 5] = [1_500, 0, 700, 0, 1_500];
 /// A probe that had time for fewer rounds drowns in the others' hits.
 const FEWEST_ROUNDS: u64 = 150;
@@ -73,7 +73,7 @@ impl SlowProbe {
             self.ended.push((rounds, rise));
         }
         let Some(&rounds) = ROUNDS.get(self.ended.len()) else {
-            return Ok(Some(if rises_with_rounds(&self.ended[1..]) { Testimony::Yes } else { Testimony::Unclear }));
+            return Ok(Some(if rises_with_rounds(&self.ended) { Testimony::Yes } else { Testimony::Unclear }));
         };
         let lookups = lookups_statement([self.witnesses.newer, self.witnesses.older], rounds);
         let answers = runner.run_costly(Costly::Probe, &[&lookups]).await?;
@@ -85,14 +85,11 @@ impl SlowProbe {
     }
 }
 
-/// Whether the empty probes rose alike, and the others by that and the same few hits for each round.
+/// Whether the last probes rose by what the empty one between them did, and by the same few hits for each round.
 fn rises_with_rounds(probes: &[(u64, u64)]) -> bool {
-    let &[(0, first_empty), short, (0, second_empty), long] = probes else { return false };
-    let (background, shortest) = (first_empty.midpoint(second_empty), short.0.min(long.0));
-    let fits = |rate: u64, (rounds, rise): (u64, u64)| rise.abs_diff(background + rate * rounds) <= rounds / 3;
-    shortest >= FEWEST_ROUNDS
-        && first_empty.abs_diff(second_empty) <= shortest / 3
-        && (1..=4).any(|rate| fits(rate, short) && fits(rate, long))
+    let &[.., short, (0, background), long] = probes else { return false };
+    let fits = |rate: u64, (rounds, rise): (u64, u64)| rise.abs_diff(background + rate * rounds) <= rounds / 4;
+    short.0.min(long.0) >= FEWEST_ROUNDS && (1..=4).any(|rate| fits(rate, short) && fits(rate, long))
 }
 
 #[cfg(test)]
@@ -102,7 +99,7 @@ mod tests {
     #[test]
     fn only_a_rise_that_follows_our_own_rounds_is_a_yes() {
         let yes = |rises: [u64; 4]| rises_with_rounds(&ROUNDS[1..].iter().copied().zip(rises).collect::<Vec<_>>());
-        assert!(yes([0, 1_400, 0, 3_000]) && yes([600, 2_050, 700, 3_500]));
+        assert!(yes([0, 1_400, 0, 3_000]) && yes([9_000, 2_050, 700, 3_500]));
         assert!(!yes([5_000, 5_000, 5_000, 5_000]) && !yes([0, 3_000, 0, 3_000]) && !yes([0, 2_400, 2_000, 4_000]));
     }
 }
