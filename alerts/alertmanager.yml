@@ -8,6 +8,10 @@ route:
   group_interval: 5m
   repeat_interval: 4h
   routes:
+    # Another symptom of a root that has paged already. If it outlasts that page, it loses this label and pages itself.
+    - matchers: [role = "echo"]
+      group_by: [cluster, pg_cluster]
+
     # An overflow and its effects, on whichever nodes they show.
     - matchers:
         - alertname =~ "PgxactSubxactOverflow|PgxactStandbyBlocked|PgxactSlruContention"

@@ -50,6 +50,17 @@ groups:
             )
           )
 
+      # Critical findings whose root another critical finding already has. Their alerts get the label role="echo", by
+      # which they can be kept from paging a second time.
+      - record: pgxact:finding:echo
+        expr: |
+          label_replace(
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding and ignoring (severity) pgxact_finding_echo
+            ),
+            "role", "echo", "", ""
+          )
+
       # Warnings to leave out, because the same finding is critical for another exporter or was before a restart.
       - record: pgxact:finding:outranked
         expr: |
@@ -60,12 +71,89 @@ groups:
             "severity", "warning", "", ""
           )
 
+      - alert: PgxactCommitsWaiting
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="commits_waiting"} unless ignoring (severity) pgxact_finding_echo
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="commits_waiting"}
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="commits_waiting"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: Commits wait for a synchronous standby on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            Commits do not return. Do not cancel or end them: that would commit them unreplicated.
+            {{- with printf "max(pgxact_sync_standbys_missing{%s}) > 0" $node | query }}
+            Standbys missing: {{ first . | value }}.{{ end }}
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- end }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactCommitsWaiting
+
+      - alert: PgxactLockQueue
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="lock_queue"} unless ignoring (severity) pgxact_finding_echo
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="lock_queue"}
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="lock_queue"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: Sessions queue behind one lock holder on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing.
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- end }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactLockQueue
+
       - alert: PgxactSlruContention
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="slru_contention"}
+              pgxact_finding{kind="slru_contention"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="slru_contention"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="slru_contention"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -78,10 +166,17 @@ groups:
             The {{ $labels.subject }} cache is under pressure, which slows unrelated queries.
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Likely culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
-            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
             {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
@@ -93,8 +188,9 @@ groups:
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="walsender_stuck"}
+              pgxact_finding{kind="walsender_stuck"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="walsender_stuck"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="walsender_stuck"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -110,10 +206,17 @@ groups:
             State: {{ first . | label "state" }}.{{ end }}
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
-            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
             {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
@@ -121,12 +224,53 @@ groups:
             {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
             /runbooks/PgxactWalsenderStuck
 
+      - alert: PgxactSubscriptionStuck
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="subscription_stuck"} unless ignoring (severity) pgxact_finding_echo
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="subscription_stuck"}
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="subscription_stuck"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: Subscription {{ $labels.subject }} is stuck on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            Subscription {{ printf "%q" $labels.subject }} does not apply changes, or does not finish copying a table.
+            {{- $own := printf "{%s,name=%+q,state!~'ok|syncing|disabled'}" $node $labels.subject }}
+            {{- with printf "pgxact_subscription_state%s" $own | query | sortByLabel "instance" }}
+            State: {{ first . | label "state" }}.{{ end }}
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- end }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactSubscriptionStuck
+
       - alert: PgxactHorizonPinned
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="horizon_pinned"}
+              pgxact_finding{kind="horizon_pinned"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="horizon_pinned"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="horizon_pinned"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -141,10 +285,17 @@ groups:
             Dead rows on the node: about {{ first . | value | humanize }}.{{ end }}
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
-            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
             {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
@@ -156,8 +307,9 @@ groups:
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="long_transaction"}
+              pgxact_finding{kind="long_transaction"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="long_transaction"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="long_transaction"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -172,10 +324,17 @@ groups:
             Oldest open transaction: {{ first . | value | humanizeDuration }}.{{ end }}
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
-            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
             {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
@@ -187,8 +346,9 @@ groups:
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="node_down"}
+              pgxact_finding{kind="node_down"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="node_down"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="node_down"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -213,8 +373,9 @@ groups:
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="signal_blind"}
+              pgxact_finding{kind="signal_blind"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="signal_blind"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="signal_blind"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -240,8 +401,9 @@ groups:
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="subxact_overflow"}
+              pgxact_finding{kind="subxact_overflow"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="subxact_overflow"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="subxact_overflow"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -255,10 +417,17 @@ groups:
             that starts may refuse connections.
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
-            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
             {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
@@ -270,8 +439,9 @@ groups:
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="slot_at_risk"}
+              pgxact_finding{kind="slot_at_risk"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="slot_at_risk"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="slot_at_risk"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -289,10 +459,17 @@ groups:
             Retained: {{ first . | value | humanize1024 }}B.{{ end }}
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
-            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
             {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
@@ -304,8 +481,9 @@ groups:
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="standby_blocked"}
+              pgxact_finding{kind="standby_blocked"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="standby_blocked"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="standby_blocked"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -318,10 +496,17 @@ groups:
             The standby replays WAL but refuses connections until a transaction on the primary ends. Do not restart it.
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
-            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            Culprit on the primary: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
-            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit on the primary" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
             {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}

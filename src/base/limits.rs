@@ -18,6 +18,7 @@ pub const ROWS_PER_STATEMENT: usize = 300_000;
 pub const NAMES_PER_NODE: usize = 1_000;
 pub const SENDERS_PER_NODE: usize = 200;
 pub const CULPRITS_PER_FINDING: usize = 10;
+pub const STATEMENTS_PER_CULPRIT: usize = 5;
 pub const TEXT_CHARS: usize = 512;
 pub const HISTORY_POINTS: usize = 128;
 /// Of each of three classes: critical findings, other findings, and overflows.

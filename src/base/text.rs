@@ -81,6 +81,24 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// To the second, as in `2026-03-01 03:00:00 UTC`.
+pub fn time(time: jiff::Timestamp) -> String {
+    let whole = jiff::Timestamp::from_second(time.as_second()).unwrap_or(time);
+    whole.to_string().replace('T', " ").replace('Z', " UTC")
+}
+
+/// As in `1 session` and `2 sessions`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// With its first letter in upper case, and a full stop.
+pub fn sentence(clause: &str) -> String {
+    let mut chars = clause.trim_end_matches('.').chars();
+    let ending = if clause.ends_with('?') { "" } else { "." };
+    chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).chain(ending.chars()).collect()
+}
+
 pub fn seconds(seconds: f64) -> String {
     duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }

@@ -75,6 +75,8 @@ async fn watch(observer: &mut Observer, window: Duration) -> Result<Overview, Er
         if motionless && began.elapsed() < window + 2 * MOTIONLESS {
             progress
                 .show(format!("A sender has not moved; watching it, {} so far...", text::duration(began.elapsed())));
+        } else if observer.sees_a_young_trouble(began.elapsed()) && began.elapsed() < window + 2 * MOTIONLESS {
+            progress.show(format!("Something waits; watching it, {} so far...", text::duration(began.elapsed())));
         } else if !inconclusive || began.elapsed() >= window + INCONCLUSIVE {
             return Ok(status);
         }

@@ -6,11 +6,17 @@ use std::time::{Duration, Instant};
 use super::Error;
 use super::args::{Question, Remote};
 use super::reload::Sources;
-use crate::config::Cluster;
+use crate::config::{Cluster, Kind};
+use crate::engine::NodeSnapshot;
 use crate::fleet::{Fleet, Supervisor};
 use crate::render::wire::{Overview, Preflight};
+use crate::sample::census::SessionState;
+use crate::signals::subscription::SubscriptionView;
 use crate::system::client::{self, Client};
 use crate::system::file;
+
+/// A failing subscription shows only when its worker is started again, which is every five seconds.
+const WORKER_RETRY: Duration = Duration::from_secs(7);
 
 pub enum Observer {
     Local { fleet: Arc<Fleet>, supervisor: Supervisor },
@@ -94,6 +100,30 @@ impl Observer {
             .all()
             .iter()
             .any(|cluster| cluster.nodes.is_empty() || cluster.nodes.iter().any(|node| node.polls.total == 0))
+    }
+
+    /// Whether our own pollers see something that would be a finding if it went on, after watching for that long.
+    pub fn sees_a_young_trouble(&self, watched: Duration) -> bool {
+        let Observer::Local { fleet, .. } = self else { return false };
+        let is_young = |cluster: &Cluster, node: &NodeSnapshot| {
+            let lacks = |kind| node.findings.iter().all(|finding| finding.kind != kind);
+            let standing = node
+                .views
+                .sessions
+                .activity
+                .iter()
+                .flat_map(|activity| &activity.waiters)
+                .filter(|waiter| waiter.waited >= watched / 2);
+            let (locks, commits): (Vec<_>, Vec<_>) =
+                standing.partition(|waiter| waiter.state == SessionState::WaitingForLock);
+            let queued = locks.iter().filter(|waiter| waiter.is_unwilling()).count() as u64;
+            let may_fail =
+                |own: &SubscriptionView| own.trouble.is_some() || own.errors != Some(0) && watched < WORKER_RETRY;
+            queued >= cluster.thresholds.lock_waiters && lacks(Kind::LockQueue)
+                || !commits.is_empty() && lacks(Kind::CommitsWaiting)
+                || node.views.subscription.iter().flatten().any(may_fail) && lacks(Kind::SubscriptionStuck)
+        };
+        fleet.all().iter().any(|cluster| cluster.nodes.iter().any(|node| is_young(&cluster.config, node)))
     }
 
     pub async fn stop(self) {

@@ -27,6 +27,38 @@ catalog! {
         resolve_after: Duration = duration("30s"),
     }
 
+    CommitsWaiting {
+        rule: "Critical when one commit has waited {commit_wait_after} for synchronous standbys",
+        thresholds {
+            commit_wait_after: Duration = duration("30s"),
+        }
+        alert PgxactCommitsWaiting {
+            summary: "Commits wait for a synchronous standby on $place",
+            description: r#"Commits do not return. Do not cancel or end them: that would commit them unreplicated.
+                {{- with printf "max(pgxact_sync_standbys_missing{%s}) > 0" $node | query }}
+                Standbys missing: {{ first . | value }}.{{ end }}"#,
+            culprit: Some("Culprit"),
+            keep_firing_for: 10,
+        }
+    }
+
+    LockQueue {
+        rule: "Warning when {lock_waiters} sessions have waited behind one root transaction for {lock_after}. Critical \
+               after {lock_page_after}. A hot row, whose holder keeps changing, and waits for advisory locks are no \
+               finding",
+        thresholds {
+            lock_waiters: u64 = count(5),
+            lock_after: Duration = duration("30s"),
+            lock_page_after: Duration = duration("2m"),
+        }
+        alert PgxactLockQueue {
+            summary: "Sessions queue behind one lock holder on $place",
+            description: "Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing.",
+            culprit: Some("Culprit"),
+            keep_firing_for: 10,
+        }
+    }
+
     StandbyBlocked {
         rule: "Critical after {standby_blocked_after} of waiting for a snapshot. Its node is the standby; its culprits \
                are on the primary",
@@ -44,7 +76,7 @@ catalog! {
 
     SubxactOverflow {
         rule: "On a primary. Warning after {overflow_warn_after}. Critical after {overflow_page_after}, or at once \
-               while the cluster has subtransaction contention or a blocked standby. Short overflows count as one while \
+               while it causes subtransaction contention or blocks a standby. Short overflows count as one while \
                they fill half the samples",
         thresholds {
             overflow_warn_after: Duration = duration("30s"),
@@ -74,7 +106,7 @@ catalog! {
         alert PgxactSlruContention {
             summary: "SLRU contention ({{ $labels.subject }}) on $place",
             description: "The {{ $labels.subject }} cache is under pressure, which slows unrelated queries.",
-            culprit: Some("Likely culprit"),
+            culprit: Some("Culprit"),
             keep_firing_for: 10,
         }
     }
@@ -91,6 +123,21 @@ catalog! {
             description: r#"Sender {{ printf "%q" $labels.subject }} has work pending and makes no progress.
                 {{- $sender := printf "{%s,sender=%+q}" $node $labels.subject }}
                 {{- with printf "pgxact_walsender_state%s" $sender | query | sortByLabel "instance" }}
+                State: {{ first . | label "state" }}.{{ end }}"#,
+            culprit: Some("Culprit"),
+            keep_firing_for: 10,
+        }
+    }
+
+    SubscriptionStuck {
+        rule: "On the subscriber: an error loop, a lock wait, or a table sync that fails or hangs. Warning after \
+               {walsender_warn_after}, critical after {walsender_page_after}. A disabled subscription is no finding",
+        thresholds {}
+        alert PgxactSubscriptionStuck {
+            summary: "Subscription {{ $labels.subject }} is stuck on $place",
+            description: r#"Subscription {{ printf "%q" $labels.subject }} does not apply changes, or does not finish copying a table.
+                {{- $own := printf "{%s,name=%+q,state!~'ok|syncing|disabled'}" $node $labels.subject }}
+                {{- with printf "pgxact_subscription_state%s" $own | query | sortByLabel "instance" }}
                 State: {{ first . | label "state" }}.{{ end }}"#,
             culprit: Some("Culprit"),
             keep_firing_for: 10,

@@ -113,7 +113,7 @@ pub fn shown_key(key: &str) -> &str {
 fn syntax_error(error: &ConfigError, source: &str) -> String {
     let cause =
         if let ConfigError::FileParse { cause, .. } = error { cause.downcast_ref::<toml::de::Error>() } else { None };
-    let Some(error) = cause else { return "it is not valid TOML".into() };
+    let Some(error) = cause else { return "it is not valid TOML, or has a number that is too large".into() };
     let before = error.span().and_then(|span| source.get(..span.start)).unwrap_or_default();
     let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
     let line = before.matches('\n').count() + 1;

@@ -1,50 +1,42 @@
 //! Steps for the operator. The exporter never runs them.
 
-use crate::base::text;
-use crate::findings::Culprit;
+/// It marks a statement.
+const INDENT: &str = "    ";
 
-/// Culprits that get a statement of their own.
-const STATEMENTS: usize = 3;
-
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Advice(Vec<String>);
 
+pub fn say(step: impl Into<String>) -> Advice {
+    Advice(vec![step.into()])
+}
+
 impl Advice {
-    pub fn say(mut self, step: impl Into<String>) -> Advice {
-        self.0.push(step.into());
+    pub fn say(self, step: impl Into<String>) -> Advice {
+        self.then(say(step))
+    }
+
+    pub fn maybe(mut self, step: Option<impl Into<String>>) -> Advice {
+        self.0.extend(step.map(Into::into));
         self
     }
 
     pub fn run(self, statement: &str) -> Advice {
-        self.say(format!("    {statement}"))
+        self.say(format!("{INDENT}{statement}"))
     }
 
-    pub fn end_each(self, culprits: &[Culprit]) -> Advice {
-        culprits.iter().take(STATEMENTS).fold(self, Advice::end)
+    /// Without the sentences that have been given already.
+    pub fn then(mut self, mut later: Advice) -> Advice {
+        later.0.retain(|step| step.starts_with(INDENT) || !self.0.contains(step));
+        self.0.extend(later.0);
+        self
     }
 
-    fn end(self, culprit: &Culprit) -> Advice {
-        let node = &culprit.node;
-        match (&culprit.gid_literal, &culprit.slot, culprit.pid) {
-            (Some(gid), ..) => self
-                .say(format!(
-                    "Ask its transaction manager whether it should commit. Then, on {node} in database \"{}\", run COMMIT PREPARED or:",
-                    culprit.database.as_deref().unwrap_or_default()
-                ))
-                .run(&format!("ROLLBACK PREPARED {gid};")),
-            (_, Some(slot), _) => self.drop_slot(node, slot),
-            (.., Some(pid)) => self
-                .say(format!("To end pid {pid} on {node} and roll its work back (this needs pg_signal_backend):"))
-                .run(&terminate(culprit, pid)),
-            _ => self,
-        }
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    pub fn drop_slot(self, node: &str, slot: &str) -> Advice {
-        self.say(format!(
-            "If nothing needs the slot, stop its consumer and drop it on {node}. It cannot be brought back:"
-        ))
-        .run(&format!("SELECT pg_drop_replication_slot({});", text::sql_literal(slot.as_bytes())))
+    pub fn has_statement(&self) -> bool {
+        self.0.iter().any(|step| step.starts_with(INDENT))
     }
 }
 
@@ -52,15 +44,4 @@ impl From<Advice> for String {
     fn from(advice: Advice) -> String {
         advice.0.join("\n")
     }
-}
-
-/// By the time someone runs this, the pid may be in another transaction, or belong to another session.
-fn terminate(culprit: &Culprit, pid: i32) -> String {
-    let transaction = match (culprit.xact_start, culprit.xid) {
-        (Some(start), _) => Some(format!("xact_start = '{start}'")),
-        (None, xid) => xid.map(|xid| format!("backend_xid = '{xid}'")),
-    };
-    let session = culprit.backend_start.map_or("false".into(), |start| format!("backend_start = '{start}'"));
-    let guards: Vec<_> = [session].into_iter().chain(transaction).collect();
-    format!("SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity({pid}) WHERE {};", guards.join(" AND "))
 }

@@ -1,25 +1,34 @@
 //! The only place where signals and nodes meet. A rule judges one kind of finding on one node.
 
 mod advice;
+mod cause;
+mod echo;
 mod nodes;
 mod preflight;
 mod rules;
 mod scene;
 pub mod upstream;
 
+use std::collections::BTreeMap;
+
 use strum::VariantArray;
 
+pub use cause::{Subscriber, Subscribers};
 pub use nodes::Nodes;
-pub use preflight::preflight;
 pub use scene::Scene;
 
-use crate::findings::{Judgement, Kind, OverflowState, Unjudged};
-use crate::sample::evidence::Inspection;
+use crate::findings::{Judgement, Kind, OverflowState, Preflight, Unjudged};
+use crate::sample::evidence::Wants;
 
 pub struct Diagnosis {
     pub judgements: Vec<(Kind, Judgement)>,
     pub overflow: OverflowState,
-    pub inspections: Vec<Inspection>,
+    /// A primary's answer.
+    pub preflight: Option<Preflight>,
+    /// For the engines of its publishers.
+    pub subscribers: Option<Vec<Subscriber>>,
+    /// By the index of the node that is asked.
+    pub wants: BTreeMap<usize, Wants>,
 }
 
 pub fn diagnose(scene: Scene<'_>) -> Diagnosis {
@@ -31,7 +40,9 @@ pub fn diagnose(scene: Scene<'_>) -> Diagnosis {
         _ if superseded => Err(Unjudged::Inapplicable),
         _ => rules::judge(kind, &scene),
     };
-    let judgements = Kind::VARIANTS.iter().map(|&kind| (kind, judge(kind))).collect();
+    let mut judgements: Vec<_> = Kind::VARIANTS.iter().map(|&kind| (kind, judge(kind))).collect();
+    echo::mark(&scene, &mut judgements);
     let overflow = if superseded { OverflowState::Over } else { rules::overflow::state(node) };
-    Diagnosis { judgements, overflow, inspections: scene.into_inspections() }
+    let (preflight, subscribers) = (preflight::preflight(&scene), Subscriber::all(&scene));
+    Diagnosis { judgements, overflow, preflight, subscribers, wants: scene.into_wants() }
 }

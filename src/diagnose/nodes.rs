@@ -9,6 +9,9 @@ use crate::config::Cluster;
 use crate::sample::{Poll, Sample};
 use crate::signals::{Observed, Peers};
 
+/// A node whose last poll gave a sample.
+pub type Sampled<'a> = (&'a Observed, &'a Sample);
+
 #[derive(Default)]
 pub struct Nodes {
     all: Vec<Observed>,

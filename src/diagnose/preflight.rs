@@ -1,15 +1,17 @@
 //! Would a standby that is added or restarted now open for reads?
 
-use super::advice::Advice;
-use super::rules::overflow;
+use super::Scene;
+use super::advice::say;
+use super::cause::{Tracer, overflowed};
 use crate::base::limits::CULPRITS_PER_FINDING;
 use crate::findings::{Outlook, Preflight};
-use crate::signals::{Observed, Signal};
+use crate::signals::Signal;
 
 /// Only a primary can tell.
-pub fn preflight(cluster: &str, node: &Observed) -> Option<Preflight> {
-    let (name, sample) = (node.name(), node.sample.as_deref().filter(|sample| sample.is_primary())?);
-    let answer = |verdict, summary| Preflight { verdict, ..Preflight::unknown(cluster, summary) };
+pub fn preflight(scene: &Scene<'_>) -> Option<Preflight> {
+    let at @ (node, sample) = scene.node.sampled().filter(|(_, sample)| sample.is_primary())?;
+    let name = node.name();
+    let answer = |verdict, summary| Preflight { verdict, ..Preflight::unknown(&scene.cluster.name, summary) };
     Some(match sample.overflowed() {
         Some(false) if sample.facts.setting("wal_level") == Some("minimal") => {
             answer(Outlook::Blocked, format!("{name} has wal_level = minimal, which supports no standby."))
@@ -18,10 +20,11 @@ pub fn preflight(cluster: &str, node: &Observed) -> Option<Preflight> {
             answer(Outlook::Clear, format!("No transaction on {name} has overflowed, so a standby would open."))
         }
         Some(true) => {
-            let mut culprits = overflow::culprits(node, sample);
-            let summary = format!("A standby would not open: on {name}, {}.", overflow::who(sample, &culprits));
+            let cause = Tracer::new(scene, node.views.subxact.lasted.unwrap_or_default()).overflow(at);
+            let summary = format!("A standby would not open: on {name}, {}.", overflowed(at).1);
+            let mut culprits = cause.culprits();
             culprits.truncate(CULPRITS_PER_FINDING);
-            let advice = Advice::default().say("Wait until the transaction has ended.").end_each(&culprits).into();
+            let advice = say("Wait until the transaction has ended.").then(cause.advice()).into();
             Preflight { advice, culprits, ..answer(Outlook::Blocked, summary) }
         }
         None => {

@@ -1,14 +1,16 @@
 //! What a rule is given.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Nodes, upstream};
+use super::nodes::Sampled;
+use super::{Nodes, Subscribers, upstream};
 use crate::base::time::Now;
 use crate::config::{Cluster, Thresholds};
 use crate::findings::{Finding, Kind, Ledger, Unjudged};
 use crate::sample::Sample;
-use crate::sample::evidence::{Answer, Inspection};
+use crate::sample::evidence::{Answer, Inspection, Wants};
 use crate::signals::Observed;
 
 /// A node that has just been polled, among the nodes of its cluster.
@@ -16,20 +18,33 @@ pub struct Scene<'a> {
     pub cluster: &'a Cluster,
     pub nodes: &'a Nodes,
     pub node: &'a Observed,
+    pub subscribers: &'a Subscribers,
     pub now: Now,
     /// In the order of `nodes`.
     ledgers: &'a [Ledger],
     index: usize,
-    inspections: RefCell<Vec<Inspection>>,
+    /// By the index of the node that is asked.
+    wants: RefCell<BTreeMap<usize, Wants>>,
 }
 
 impl<'a> Scene<'a> {
-    pub fn new(cluster: &'a Cluster, nodes: &'a Nodes, ledgers: &'a [Ledger], index: usize, now: Now) -> Scene<'a> {
-        Scene { cluster, nodes, node: &nodes[index], now, ledgers, index, inspections: RefCell::default() }
+    pub fn new(
+        cluster: &'a Cluster,
+        nodes: &'a Nodes,
+        ledgers: &'a [Ledger],
+        subscribers: &'a Subscribers,
+        index: usize,
+        now: Now,
+    ) -> Scene<'a> {
+        Scene { cluster, nodes, node: &nodes[index], subscribers, now, ledgers, index, wants: RefCell::default() }
     }
 
     pub(super) fn sample(&self) -> Result<&'a Sample, Unjudged> {
         self.node.sample.as_deref().ok_or(Unjudged::Unknown)
+    }
+
+    pub(super) fn sampled(&self) -> Result<Sampled<'a>, Unjudged> {
+        Ok((self.node, self.sample()?))
     }
 
     pub(super) fn thresholds(&self) -> &'a Thresholds {
@@ -37,9 +52,11 @@ impl<'a> Scene<'a> {
     }
 
     /// This node, or the primary that feeds it.
-    pub(super) fn primary(&self) -> Option<(&'a Observed, &'a Sample)> {
-        let own = self.node.sample.as_deref().filter(|sample| sample.is_primary());
-        own.map(|sample| (self.node, sample)).or_else(|| upstream::primary_of(self.node, self.nodes))
+    pub(super) fn primary(&self) -> Option<Sampled<'a>> {
+        self.node
+            .sampled()
+            .filter(|(_, sample)| sample.is_primary())
+            .or_else(|| upstream::primary_of(self.node, self.nodes))
     }
 
     /// How long this node has had that finding.
@@ -47,17 +64,31 @@ impl<'a> Scene<'a> {
         self.ledgers[self.index].age(kind, subject, self.now)
     }
 
-    pub(super) fn any_node_has(&self, test: impl Fn(&Finding) -> bool) -> bool {
-        self.ledgers.iter().any(|ledger| ledger.has(&test))
+    pub(super) fn own_finding(&self, kind: Kind, subject: &str) -> Option<&'a Finding> {
+        self.ledgers[self.index].finding(kind, subject)
     }
 
-    /// The answer, once the sampler has found it. A rule must go on asking for as long as it wants one.
+    /// Of every node, as they stood before this poll.
+    pub(super) fn findings(&self) -> impl Iterator<Item = (&'a Observed, &'a Finding)> {
+        self.nodes
+            .iter()
+            .zip(self.ledgers)
+            .flat_map(|(node, ledger)| ledger.findings().map(move |finding| (node, finding)))
+    }
+
+    /// What that node's next poll should fetch. A rule must go on asking for as long as it wants something.
+    pub(super) fn want(&self, node: &Observed) -> RefMut<'_, Wants> {
+        let index = self.nodes.index_of(node.name()).unwrap_or(self.index);
+        RefMut::map(self.wants.borrow_mut(), |wants| wants.entry(index).or_default())
+    }
+
+    /// The answer, once the sampler has found it.
     pub(super) fn inspect(&self, inspection: Inspection) -> Option<&'a Answer> {
-        self.inspections.borrow_mut().push(inspection);
+        self.want(self.node).inspections.push(inspection);
         self.node.sample.as_ref()?.evidence.get(&inspection)
     }
 
-    pub(super) fn into_inspections(self) -> Vec<Inspection> {
-        self.inspections.into_inner()
+    pub(super) fn into_wants(self) -> BTreeMap<usize, Wants> {
+        self.wants.into_inner()
     }
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::Nodes;
+use super::nodes::Sampled;
 use crate::base::time::Now;
 use crate::pg::{Failure, NodeState, Pid};
 use crate::sample::replication::Phase;
@@ -14,9 +15,7 @@ use crate::signals::{Observed, Peers};
 /// A standby further behind than this may merely be inconsistent. A healthy one's replay can stand still for 17 s.
 const CAUGHT_UP_TIME: Duration = Duration::from_secs(30);
 const CAUGHT_UP_BYTES: u64 = 64 << 20;
-
-/// A node whose last poll gave a sample.
-type Sampled<'a> = (&'a Observed, &'a Sample);
+const LONGEST_CASCADE: usize = 8;
 
 pub fn peers(nodes: &Nodes, node: &Observed, poll: &Poll, now: Now) -> Peers {
     match poll {
@@ -33,11 +32,82 @@ pub fn peers(nodes: &Nodes, node: &Observed, poll: &Poll, now: Now) -> Peers {
     }
 }
 
+/// The watched node that streams to this one.
+pub fn source_of<'a>(standby: &Observed, nodes: &'a Nodes) -> Option<Sampled<'a>> {
+    let feeding = nodes.sampled().filter(|(node, sample)| {
+        node.name() != standby.name() && sample.senders.as_ref().is_ok_and(|senders| !senders.is_empty())
+    });
+    let sources: Vec<_> =
+        feeding.map(|upstream| (upstream, senders_of(standby, standby.address, upstream, nodes))).collect();
+    let by_name = sources.iter().find(|(_, streams)| streams.iter().any(|stream| is_named_for(stream, standby)));
+    let by_address = || {
+        Some(sources.iter().filter(|(_, streams)| !streams.is_empty()).collect::<Vec<_>>())
+            .filter(|all| all.len() == 1)?
+            .pop()
+    };
+    by_name.or_else(by_address).map(|(upstream, _)| *upstream)
+}
+
+/// The primary at the top of this standby's cascade. Where senders cannot be matched, as behind a proxy, it is the only
+/// primary that has a sender which no other watched node accounts for.
+pub fn feeder_of<'a>(standby: &Observed, nodes: &'a Nodes) -> Option<Sampled<'a>> {
+    let mut cascade =
+        std::iter::successors(source_of(standby, nodes), |(node, _)| source_of(node, nodes)).take(LONGEST_CASCADE);
+    cascade.find(|(_, sample)| sample.is_primary()).or_else(|| {
+        let has_a_spare_sender = |&upstream @ (node, sample): &Sampled<'_>| {
+            let streams = standby_streams(sample);
+            let has_one = |(other, theirs): &Sampled<'_>| {
+                !theirs.is_primary()
+                    && other.name() != standby.name()
+                    && !senders_of(other, other.address, upstream, nodes).is_empty()
+            };
+            let is_anothers = |stream: &&Stream<'_>| {
+                nodes.iter().any(|other| {
+                    other.name() != standby.name() && other.sample.is_none() && is_named_for(stream, other)
+                })
+            };
+            let unreadable = sample.senders.is_err() || sample.backends.is_err();
+            node.name() != standby.name()
+                && (unreadable
+                    || streams.len()
+                        > nodes.sampled().filter(has_one).count() + streams.iter().filter(is_anothers).count())
+        };
+        let candidates: Vec<_> = nodes.primaries().filter(has_a_spare_sender).collect();
+        if let [only] = candidates[..] { Some(only) } else { None }
+    })
+}
+
 /// The cluster's primary. Of several, as with a logical subscriber or a split brain, the one that feeds this standby.
 pub fn primary_of<'a>(standby: &Observed, nodes: &'a Nodes) -> Option<Sampled<'a>> {
-    let mut candidates: Vec<_> = nodes.primaries().filter(|(node, _)| node.name() != standby.name()).collect();
-    if candidates.len() > 1 {
-        candidates.retain(|primary| !senders_of(standby, standby.address, *primary, nodes).is_empty());
+    let mut primaries = nodes.primaries().filter(|(node, _)| node.name() != standby.name());
+    match (primaries.next(), primaries.next()) {
+        (only, None) => only,
+        _ => feeder_of(standby, nodes),
+    }
+}
+
+/// The watched standby at the other end of this sender.
+pub fn standby_of<'a>(stream: &Stream<'_>, upstream: Sampled<'_>, nodes: &'a Nodes) -> Option<&'a Observed> {
+    let standbys = || nodes.iter().filter(|node| node.name() != upstream.0.name() && !node.was_primary());
+    let could_be =
+        |node: &&Observed| senders_of(node, node.address, upstream, nodes).iter().any(|own| own.pid() == stream.pid());
+    let mut candidates: Vec<_> = standbys().filter(|node| is_named_for(stream, node)).collect();
+    let is_named = !candidates.is_empty();
+    if !is_named {
+        candidates = standbys().filter(could_be).collect();
+    }
+    let shares_its_address = |node: &Observed| senders_of(node, node.address, upstream, nodes).len() > 1;
+    if candidates.len() > 1 || !is_named && candidates.first().is_some_and(|node| shares_its_address(node)) {
+        // The sender that matters is one whose standby stands still, at a position or with a snapshot of its own.
+        let replayed = stream.sender.and_then(|sender| sender.replay);
+        let xmin = stream.slot.and_then(|slot| slot.xmin).or_else(|| stream.backend?.xmin);
+        let is_behind = upstream.1.wal.as_ref().is_ok_and(|wal| replayed < Some(wal.physical));
+        let stands_there =
+            |sample: &Sample| is_behind && sample.wal.as_ref().is_ok_and(|wal| Some(wal.logical) == replayed);
+        let holds_that =
+            |sample: &Sample| xmin.is_some() && sample.backends.iter().flatten().any(|backend| backend.xmin == xmin);
+        candidates
+            .retain(|node| node.sample.as_deref().is_some_and(|sample| stands_there(sample) || holds_that(sample)));
     }
     if let [only] = candidates[..] { Some(only) } else { None }
 }

@@ -10,6 +10,8 @@ use std::time::Duration;
 pub use event::Event;
 pub use snapshot::{ClusterSnapshot, NodeSnapshot, Reloads};
 
+pub use crate::diagnose::Subscribers;
+
 use crate::base::time::Now;
 use crate::config::{Cluster, Node};
 use crate::diagnose::{self, Nodes, Scene, upstream};
@@ -71,7 +73,7 @@ impl Engine {
         for config in wanted {
             let (mut node, (ledger, snapshot)) = kept.remove(&config.name).unwrap_or_else(|| {
                 let (node, ledger) = (Observed::new(config, &self.config, now), Ledger::default());
-                let snapshot = NodeSnapshot::of(&self.config, &node, &ledger, Polls::none(&self.config, now));
+                let snapshot = NodeSnapshot::of(&node, &ledger, None, Polls::none(&self.config, now));
                 (node, (ledger, Arc::new(snapshot)))
             });
             node.config = config.clone();
@@ -86,19 +88,34 @@ impl Engine {
     }
 
     /// `None` for a node that is no longer watched.
-    pub fn step(&mut self, name: &str, poll: Poll, timing: Timing, now: Now) -> Option<Step> {
+    pub fn step(
+        &mut self,
+        name: &str,
+        poll: Poll,
+        timing: Timing,
+        subscribers: &mut Subscribers,
+        now: Now,
+    ) -> Option<Step> {
         let index = self.nodes.index_of(name)?;
         let polls = self.snapshots[index].polls.after(&poll, timing, &self.config, now);
         let peers = upstream::peers(&self.nodes, &self.nodes[index], &poll, now);
         self.nodes.observe(index, poll, &peers, &self.config, now);
-        let diagnosis = diagnose::diagnose(Scene::new(&self.config, &self.nodes, &self.ledgers, index, now));
+        let diagnosis =
+            diagnose::diagnose(Scene::new(&self.config, &self.nodes, &self.ledgers, subscribers, index, now));
+        let valid_for = 2 * self.config.longest_poll_period();
+        subscribers.publish(
+            (&self.config.name, &self.nodes[index].config.name),
+            diagnosis.subscribers,
+            valid_for,
+            now.instant,
+        );
 
         let (ledger, place) = (&mut self.ledgers[index], (&*self.config.name, name));
         let mut changes = ledger.update_overflow(diagnosis.overflow, place, now);
         for (kind, judgement) in diagnosis.judgements {
             changes.extend(ledger.update(kind, judgement, place, self.config.thresholds.resolve_after, now));
         }
-        let snapshot = Arc::new(NodeSnapshot::of(&self.config, &self.nodes[index], ledger, polls));
+        let snapshot = Arc::new(NodeSnapshot::of(&self.nodes[index], ledger, diagnosis.preflight, polls));
         let mut events = event::changes(&self.snapshots[index], &snapshot);
         events.extend(changes.into_iter().map(Event::from));
         self.snapshots[index] = snapshot.clone();
@@ -107,15 +124,15 @@ impl Engine {
         for culprit in snapshot.findings.iter().flat_map(|finding| &finding.culprits).chain(of_episodes) {
             self.want_details(culprit);
         }
-        let wants = Wants { inspections: diagnosis.inspections, ..std::mem::take(&mut self.wants[index]) };
-        Some(Step { snapshot, events, wants })
+        diagnosis.wants.into_iter().for_each(|(asked, wants)| self.wants[asked].add(wants));
+        Some(Step { snapshot, events, wants: std::mem::take(&mut self.wants[index]) })
     }
 
     fn want_details(&mut self, culprit: &Culprit) {
         let (Some(index), Some(pid)) = (self.nodes.index_of(&culprit.node), culprit.pid) else { return };
         let backend = self.nodes[index].sample.as_ref().and_then(|sample| sample.backend(pid));
         let still_runs = backend.is_some_and(|backend| backend.xact_start == culprit.xact_start);
-        if still_runs && culprit.slot.is_none() {
+        if still_runs && culprit.slot.is_none() && culprit.cluster.is_none() {
             self.wants[index].culprits.insert(pid);
         }
     }

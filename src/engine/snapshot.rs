@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use super::Timing;
 use crate::base::time::Now;
 use crate::config::Cluster;
-use crate::diagnose;
 use crate::findings::{Episode, Finding, Kind, Ledger, Preflight};
 use crate::sample::facts::Facts;
 use crate::sample::{Poll, Role};
@@ -87,17 +86,17 @@ impl Polls {
 }
 
 impl NodeSnapshot {
-    pub(super) fn of(cluster: &Cluster, node: &Observed, ledger: &Ledger, polls: Polls) -> NodeSnapshot {
+    pub(super) fn of(node: &Observed, ledger: &Ledger, preflight: Option<Preflight>, polls: Polls) -> NodeSnapshot {
         NodeSnapshot {
             name: node.config.name.clone(),
             problem: node.problem.clone(),
             server: node.sample.as_ref().map(|sample| Server { role: sample.clock.role, facts: sample.facts.clone() }),
             last_success: node.last_seen.as_ref().map(|seen| seen.at.wall),
             views: node.views.clone(),
-            findings: ledger.findings(),
+            findings: ledger.findings().cloned().collect(),
             undecided: ledger.undecided(),
             open_episodes: ledger.episodes().cloned().collect(),
-            preflight: diagnose::preflight(&cluster.name, node),
+            preflight,
             polls,
         }
     }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
+use crate::base::limits::STATEMENTS_PER_CULPRIT;
 use crate::base::position::Xid;
 use crate::base::text;
 use crate::pg::Pid;
@@ -16,6 +17,12 @@ use crate::sample::replication::Slot;
 pub struct Culprit {
     /// Where it runs, which need not be the finding's node.
     pub node: String,
+    /// Only if that is another than the finding's, as a subscriber's can be.
+    pub cluster: Option<String>,
+    /// Otherwise it is a suspect, or only a link in the chain.
+    pub certain: bool,
+    /// A slot or sender that the trail leads through, and which is not to blame.
+    pub is_link: bool,
     pub pid: Option<Pid>,
     pub vxid: Option<String>,
     /// Without its epoch, as the server shows it.
@@ -30,12 +37,17 @@ pub struct Culprit {
     /// Text, since it does not fit a JSON number.
     pub query_id: Option<String>,
     pub query: Option<String>,
+    /// With `query_text`, the distinct ones that polls have seen, if there are several.
+    pub statements: Vec<String>,
     pub gid: Option<String>,
     pub slot: Option<String>,
+    /// A standby's name in `synchronous_standby_names`.
+    pub standby: Option<String>,
+    pub subscription: Option<String>,
+    /// A standby's replay, which is paused, delayed or holds a lock.
+    pub replay: Option<bool>,
     /// How many a bulk catalog transaction changed.
     pub relations: Option<u64>,
-    /// `gid` is made printable; a statement needs its exact bytes.
-    pub gid_literal: Option<String>,
 }
 
 fn filled(text: &str) -> Option<String> {
@@ -71,7 +83,6 @@ impl Culprit {
             state: Some("prepared".into()),
             xact_start: Some(prepared.prepared_at),
             gid: Some(text::printable(&prepared.gid)),
-            gid_literal: Some(text::sql_literal(&prepared.gid)),
             ..Culprit::default()
         }
     }
@@ -96,24 +107,68 @@ impl Culprit {
     }
 
     pub fn is_same(&self, other: &Culprit) -> bool {
-        let identity = |c: &'_ Culprit| (c.pid, c.xact_start, c.xid.filter(|_| c.pid.is_none()));
-        self.node == other.node && self.slot == other.slot && (self.slot.is_some() || identity(self) == identity(other))
+        // A synchronous standby is the same whether its slot, its sender or only its name is known.
+        if let (Some(own), Some(theirs)) = (&self.standby, &other.standby) {
+            return own.eq_ignore_ascii_case(theirs);
+        }
+        let process =
+            |c: &Culprit| (c.pid, c.xact_start, c.xid.filter(|_| c.pid.is_none()), c.standby.is_some(), c.replay);
+        (&self.cluster, &self.node, &self.slot, &self.subscription)
+            == (&other.cluster, &other.node, &other.slot, &other.subscription)
+            && (self.subscription.is_none() || self.database == other.database)
+            && (self.slot.is_some() || process(self) == process(other))
+    }
+
+    /// As in `pid 41`.
+    pub fn name(&self) -> String {
+        match (&self.gid, &self.slot, self.pid) {
+            _ if self.replay == Some(true) => "replay".into(),
+            (Some(gid), ..) => format!("prepared transaction \"{gid}\""),
+            (_, Some(slot), _) => format!("slot \"{slot}\""),
+            _ if let Some(name) = &self.standby => format!("standby \"{name}\""),
+            (.., Some(pid)) => format!("pid {pid}"),
+            _ if let Some(name) = &self.subscription => format!("subscription \"{name}\""),
+            _ => "a committed transaction".into(),
+        }
+    }
+
+    /// As in `pid 41 (application "batch")`.
+    pub fn brief(&self) -> String {
+        self.name() + &self.application.as_ref().map(|name| format!(" (application \"{name}\")")).unwrap_or_default()
+    }
+
+    /// Takes over a later sight of the same culprit, but keeps the statement that it was first seen with.
+    pub fn update(&mut self, later: &Culprit) {
+        // A slot whose sender has gone keeps that sender's details.
+        if later.pid.is_none() && self.pid.is_some() {
+            return;
+        }
+        let (first, mut statements) = (self.query.take(), std::mem::take(&mut self.statements));
+        for statement in first.iter().chain(&later.statements).chain(&later.query) {
+            if !statements.contains(statement) && statements.len() < STATEMENTS_PER_CULPRIT {
+                statements.push(statement.clone());
+            }
+        }
+        *self = Culprit { query: first.or_else(|| later.query.clone()), statements, ..later.clone() };
+        if self.statements.len() < 2 {
+            self.statements.clear();
+        }
     }
 }
 
 /// One line, as in `pid 41 (application "batch", user "app", database "shop", xid 7)`.
 impl fmt::Display for Culprit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.gid, &self.slot, self.pid) {
-            (Some(gid), ..) => write!(f, "prepared transaction \"{gid}\"")?,
-            (_, Some(slot), _) => write!(f, "slot \"{slot}\"")?,
-            (.., Some(pid)) => write!(f, "pid {pid}")?,
-            _ => f.write_str("a committed transaction")?,
-        }
-        let quoted = [("application", &self.application), ("user", &self.user), ("database", &self.database)];
+        f.write_str(&self.name())?;
+        let quoted = [
+            ("application", &self.application),
+            ("user", &self.user),
+            ("database", &self.database),
+            ("cluster", &self.cluster),
+        ];
         let quoted = quoted.into_iter().filter_map(|(key, value)| Some(format!("{key} \"{}\"", value.as_ref()?)));
         let plain = [
-            self.pid.filter(|_| self.slot.is_some()).map(|pid| format!("pid {pid}")),
+            self.pid.filter(|_| self.slot.is_some() || self.standby.is_some()).map(|pid| format!("pid {pid}")),
             self.client.map(|client| format!("client {client}")),
             self.xid.map(|xid| format!("xid {xid}")),
             self.vxid.as_ref().map(|vxid| format!("vxid {vxid}")),

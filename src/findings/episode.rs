@@ -1,5 +1,6 @@
 //! The record of a finding, or of one overflow however short.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -26,8 +27,10 @@ pub struct Episode {
     pub duration_seconds: f64,
     pub summary: String,
     pub peaks: BTreeMap<String, f64>,
-    /// In order of appearance.
+    /// The one that held it longest first.
     pub culprits: Vec<Culprit>,
+    /// For each of them.
+    pub(super) polls_held: Vec<u64>,
 }
 
 impl Episode {
@@ -44,11 +47,43 @@ impl Episode {
             summary: String::new(),
             peaks: BTreeMap::new(),
             culprits: Vec::new(),
+            polls_held: Vec::new(),
         }
     }
 
-    pub(super) fn absorb(&mut self, culprits: &[Culprit], measures: &[(&'static str, f64)]) {
-        merge(&mut self.culprits, culprits);
+    /// One poll's view of it. The summary is kept from when the culprit that has held it longest did.
+    pub(super) fn absorb(&mut self, summary: &str, culprits: &[Culprit], measures: &[(&'static str, f64)]) {
+        let mut ranked: Vec<_> =
+            std::mem::take(&mut self.polls_held).into_iter().zip(std::mem::take(&mut self.culprits)).collect();
+        // A suspect that has been cleared while its fellow is now certain is no part of the record.
+        let was_suspected = |known: &Culprit| !known.certain && !known.is_link;
+        let singled_out = culprits.iter().any(|culprit| {
+            culprit.certain && ranked.iter().any(|(_, known)| was_suspected(known) && known.is_same(culprit))
+        });
+        ranked.retain(|(_, known)| {
+            !(singled_out && was_suspected(known)) || culprits.iter().any(|culprit| culprit.is_same(known))
+        });
+        for culprit in culprits {
+            let held = u64::from(!culprit.is_link);
+            if let Some((polls, known)) = ranked.iter_mut().find(|(_, known)| known.is_same(culprit)) {
+                *polls = if culprit.is_link { 0 } else { *polls + 1 };
+                known.update(culprit);
+                continue;
+            }
+            // The one that held it least makes way, unless it holds it now.
+            let has_gone = |(_, known): &(u64, Culprit)| culprits.iter().all(|culprit| !culprit.is_same(known));
+            if let Some(index) = ranked.iter().rposition(has_gone).filter(|_| ranked.len() >= CULPRITS_PER_FINDING) {
+                ranked.remove(index);
+            }
+            if ranked.len() < CULPRITS_PER_FINDING {
+                ranked.push((held, culprit.clone()));
+            }
+        }
+        ranked.sort_by_key(|(polls, _)| Reverse(*polls));
+        (self.polls_held, self.culprits) = ranked.into_iter().unzip();
+        if self.culprits.first().is_none_or(|leader| culprits.iter().any(|culprit| culprit.is_same(leader))) {
+            self.summary = summary.into();
+        }
         for &(name, value) in measures {
             let peak = self.peaks.entry(name.into()).or_insert(value);
             *peak = peak.max(value);
@@ -68,18 +103,6 @@ impl Episode {
 
 pub(super) fn seconds(duration: Duration) -> f64 {
     duration.as_millis() as f64 / 1e3
-}
-
-pub(super) fn merge(known: &mut Vec<Culprit>, seen: &[Culprit]) {
-    for culprit in seen {
-        match known.iter().position(|old| old.is_same(culprit)) {
-            // A slot whose sender has gone keeps that sender's details.
-            Some(index) if culprit.pid.is_none() && known[index].pid.is_some() => {}
-            Some(index) => known[index] = culprit.clone(),
-            None if known.len() < CULPRITS_PER_FINDING => known.push(culprit.clone()),
-            None => {}
-        }
-    }
 }
 
 /// A step in the life of an episode.

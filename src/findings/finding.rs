@@ -40,9 +40,15 @@ pub struct Finding {
     pub summary: String,
     /// A step on each line. A statement to run is indented by four spaces.
     pub advice: String,
-    /// The likeliest first.
+    /// Sentences, from the symptom to the root.
+    pub chain: Vec<String>,
+    /// Roots first, the likeliest leading.
     pub culprits: Vec<Culprit>,
     pub culprits_omitted: usize,
+    /// Sessions that wait on it.
+    pub victims: Option<u64>,
+    /// It is critical, but another finding with the same root was so before.
+    pub echo: bool,
 }
 
 /// Every condition of one kind that holds on a node.
@@ -102,7 +108,12 @@ pub struct Report {
     pub confidence: Confidence,
     pub summary: String,
     pub advice: String,
+    pub chain: Vec<String>,
     pub culprits: Vec<Culprit>,
+    pub victims: Option<u64>,
+    pub echo: bool,
+    /// Its root is about to be known, so a finding that has not started yet can wait for that.
+    pub premature: bool,
     /// An episode keeps the highest value of each.
     pub measures: Vec<(&'static str, f64)>,
 }
@@ -115,7 +126,11 @@ impl Report {
             confidence: Confidence::Confirmed,
             summary,
             advice: advice.into(),
+            chain: Vec::new(),
             culprits: Vec::new(),
+            victims: None,
+            echo: false,
+            premature: false,
             measures: Vec::new(),
         }
     }

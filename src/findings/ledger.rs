@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use strum::VariantArray;
 
 use super::episode::{Place, seconds};
@@ -11,6 +12,7 @@ use super::{
     Change, Condition, Episode, Finding, Judgement, Kind, OverflowState, Report, Severity, Standing, Unjudged,
 };
 use crate::base::limits::CULPRITS_PER_FINDING;
+use crate::base::text;
 use crate::base::time::Now;
 
 #[derive(Default)]
@@ -25,6 +27,7 @@ struct Entry {
     episode: Episode,
     /// When it was raised, and how long its condition had lasted by then.
     raised: (Instant, Duration),
+    last_seen: Timestamp,
     last_critical: Option<Instant>,
     critical_at: Option<Instant>,
     clear_since: Option<Instant>,
@@ -62,6 +65,8 @@ impl Ledger {
         for Condition { subject, lasted, standing } in conditions.into_iter().flatten() {
             match standing {
                 Standing::Early => {}
+                Standing::Reported(report)
+                    if report.premature && !self.entries.contains_key(&(kind, subject.clone())) => {}
                 Standing::Unknown => drop(unknown.insert(subject)),
                 Standing::Reported(report) => {
                     held.insert(subject.clone());
@@ -94,19 +99,28 @@ impl Ledger {
         resolve_after: Duration,
         now: Now,
     ) -> Option<Change> {
-        let Report { severity, critical_in, confidence, summary, advice, mut culprits, measures } = report;
+        let Report {
+            severity,
+            critical_in,
+            confidence,
+            summary,
+            advice,
+            chain,
+            mut culprits,
+            victims,
+            echo,
+            measures,
+            ..
+        } = report;
         let before = self.entries.remove(&key);
         let culprits_omitted = culprits.len().saturating_sub(CULPRITS_PER_FINDING);
         culprits.truncate(CULPRITS_PER_FINDING);
 
         let was = before.as_ref().map(|entry| (entry.finding.severity, entry.episode.culprits.len()));
+        let was_echo = before.as_ref().is_some_and(|entry| entry.finding.echo);
+        let echo = if severity == Severity::Critical { echo } else { was_echo };
         let (raised, last_critical, mut episode) = match before {
-            Some(entry) => {
-                if culprits.is_empty() {
-                    culprits = entry.finding.culprits;
-                }
-                (entry.raised, entry.last_critical, entry.episode)
-            }
+            Some(entry) => (entry.raised, entry.last_critical, entry.episode),
             None => ((now.instant, lasted), None, Episode::new(place, key.0.label(), &key.1, now.wall_before(lasted))),
         };
         // A page that drops to a warning resolves, so that too waits.
@@ -114,8 +128,7 @@ impl Ledger {
         let severity =
             if last_critical.is_some_and(|at| now.since(at) < resolve_after) { Severity::Critical } else { severity };
         episode.severity = episode.severity.max(Some(severity));
-        episode.summary.clone_from(&summary);
-        episode.absorb(&culprits, &measures);
+        episode.absorb(&summary, &culprits, &measures);
 
         let finding = Finding {
             cluster: episode.cluster.clone(),
@@ -132,9 +145,13 @@ impl Ledger {
             advice,
             culprits,
             culprits_omitted,
+            chain,
+            victims,
+            echo: echo && severity == Severity::Critical,
         };
         let critical_at = critical_in.and_then(|wait| now.instant.checked_add(wait));
-        let mut entry = Entry { finding, episode, raised, last_critical, critical_at, clear_since: None };
+        let mut entry =
+            Entry { finding, episode, raised, last_seen: now.wall, last_critical, critical_at, clear_since: None };
         entry.grow_older(now);
         let change = match was {
             None => Some(Change::Started(entry.episode.clone())),
@@ -148,12 +165,12 @@ impl Ledger {
         self.entries.get(&(kind, subject.to_owned())).map(|entry| entry.age(now.instant))
     }
 
-    pub fn has(&self, test: impl Fn(&Finding) -> bool) -> bool {
-        self.entries.values().any(|entry| test(&entry.finding))
+    pub fn finding(&self, kind: Kind, subject: &str) -> Option<&Finding> {
+        self.entries.get(&(kind, subject.to_owned())).map(|entry| &entry.finding)
     }
 
-    pub fn findings(&self) -> Vec<Finding> {
-        self.entries.values().map(|entry| entry.finding.clone()).collect()
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.entries.values().map(|entry| &entry.finding)
     }
 
     pub fn episodes(&self) -> impl Iterator<Item = &Episode> {
@@ -183,16 +200,35 @@ impl Entry {
         Change::Changed(Episode { severity: Some(self.finding.severity), ..self.episode.clone() })
     }
 
+    /// Turns the finding into its record, which says when it was last seen and has nothing that could be run.
+    fn retell(&mut self, opening: &str, advice: String) {
+        let (finding, last_seen) = (&mut self.finding, text::time(self.last_seen));
+        finding.summary = format!("{opening}. It was last seen at {last_seen}. Then: {}", self.episode.summary);
+        (finding.advice, finding.victims) = (advice, None);
+        finding.chain.clear();
+        finding.culprits.clone_from(&self.episode.culprits);
+        finding.culprits.iter_mut().for_each(|culprit| culprit.state = None);
+    }
+
     fn clear(&mut self, resolve_after: Duration, now: Now) -> Option<Change> {
         let since = *self.clear_since.get_or_insert(now.instant);
-        (self.finding.stale, self.finding.clearing) = (false, true);
+        if !std::mem::replace(&mut self.finding.clearing, true) {
+            let advice =
+                format!("Nothing is left to do. The finding ends if this holds for {}.", text::duration(resolve_after));
+            self.retell("The cause has gone", advice);
+        }
+        self.finding.stale = false;
         self.grow_older(now);
         let ended = || self.episode.clone().ended(self.age(since), now.wall_before(now.since(since)));
         (now.since(since) >= resolve_after).then(|| Change::Ended(ended()))
     }
 
     fn go_stale(&mut self, now: Now) -> Option<Change> {
-        (self.finding.stale, self.finding.clearing, self.clear_since) = (true, false, None);
+        if !std::mem::replace(&mut self.finding.stale, true) {
+            let advice = "What was known may be out of date, so no statement is given. Look again once the exporter can tell, or follow the runbook.";
+            self.retell("The exporter cannot tell whether this goes on", advice.into());
+        }
+        (self.finding.clearing, self.clear_since) = (false, None);
         self.grow_older(now);
         let escalates =
             self.finding.severity < Severity::Critical && self.critical_at.is_some_and(|at| at <= now.instant);

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::episode::{Place, merge, seconds};
+use super::episode::{Place, seconds};
 use super::{Change, Culprit, Episode};
+use crate::base::limits::CULPRITS_PER_FINDING;
 use crate::base::time::Now;
 
 /// Overflows that one node may log at once, and how soon it may log another.
@@ -48,8 +49,7 @@ impl OverflowLog {
                     began: now.instant,
                     logged: starts,
                 });
-                open.episode.summary = summary;
-                open.episode.absorb(&culprits, &measures);
+                open.episode.absorb(&summary, &culprits, &measures);
                 changes.extend(starts.then(|| Change::Started(open.episode.clone())));
             }
             OverflowState::Unknown => {}
@@ -72,7 +72,8 @@ impl OverflowLog {
             self.unlogged_culprits.iter().all(|known| origin(known) != origin(culprit))
         };
         let new: Vec<_> = episode.culprits.iter().filter(is_new).cloned().collect();
-        merge(&mut self.unlogged_culprits, &new);
+        self.unlogged_culprits.extend(new);
+        self.unlogged_culprits.truncate(CULPRITS_PER_FINDING);
         Change::EndedQuietly(episode)
     }
 

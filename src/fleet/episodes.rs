@@ -40,9 +40,10 @@ mod tests {
 
     #[test]
     fn a_flood_of_overflows_pushes_out_only_older_overflows() {
-        let episode = |severity: Option<Severity>, node: usize| Episode {
-            severity,
-            ..Episode::new(("c", &node.to_string()), "kind", "", jiff::Timestamp::UNIX_EPOCH)
+        let episode = |severity: Option<Severity>, node: usize| {
+            let mut episode = Episode::new(("c", &node.to_string()), "kind", "", jiff::Timestamp::UNIX_EPOCH);
+            episode.severity = severity;
+            episode
         };
         let mut episodes = Episodes::default();
         episodes.push(episode(Some(Severity::Critical), 0));

@@ -43,7 +43,20 @@ fn change(cluster: &str, node: &str, change: &Change) {
 }
 
 fn listed(culprits: &[Culprit]) -> String {
-    culprits.iter().map(|culprit| format!("{culprit} on {}", culprit.node)).collect::<Vec<_>>().join("; ")
+    let doubt = |culprit: &Culprit| {
+        if culprit.is_link {
+            "via "
+        } else if culprit.certain {
+            ""
+        } else {
+            "suspect "
+        }
+    };
+    culprits
+        .iter()
+        .map(|culprit| format!("{}{culprit} on {}", doubt(culprit), culprit.node))
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 fn episode(phase: &str, episode: &Episode) {
@@ -61,6 +74,8 @@ fn episode(phase: &str, episode: &Episode) {
                 start = %episode.start,
                 duration_seconds = episode.duration_seconds,
                 peaks = (!peaks.is_empty()).then(|| peaks.join(" ")),
+                certain = (!episode.culprits.is_empty()).then_some(first.certain),
+                culprit_node = Some(first.node.as_str()).filter(|own| !own.is_empty() && *own != episode.node),
                 pid = first.pid,
                 vxid = first.vxid,
                 xid = first.xid,
@@ -73,6 +88,8 @@ fn episode(phase: &str, episode: &Episode) {
                 query = first.query,
                 gid = first.gid,
                 slot = first.slot,
+                standby = first.standby,
+                subscription = first.subscription,
                 other_culprits = (!others.is_empty()).then(|| listed(others)),
                 summary = episode.summary,
                 "episode {phase}"

@@ -13,12 +13,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use published::Fleet;
 pub use supervisor::Supervisor;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Subscribers};
 
-/// Only the pollers' thread takes this lock, and never across an await.
+/// Only the pollers' thread takes these locks, and never across an await.
 type SharedEngine = Arc<Mutex<Engine>>;
 
+type SharedSubscribers = Arc<Mutex<Subscribers>>;
+
 /// A panic aborts the process, so no lock is ever left poisoned.
-fn lock(engine: &SharedEngine) -> MutexGuard<'_, Engine> {
-    engine.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::published::NodeCell;
 use super::schedule::Schedule;
-use super::{Fleet, SharedEngine, lock};
+use super::{Fleet, SharedEngine, SharedSubscribers, lock};
 use crate::base::time::Now;
 use crate::engine::Timing;
 use crate::pg::{Attempt, Failure, Host, NodeState, Target};
@@ -75,7 +75,14 @@ impl Poller {
         }
     }
 
-    pub async fn run(mut self, engine: SharedEngine, cell: NodeCell, fleet: Arc<Fleet>, delay: Duration) {
+    pub async fn run(
+        mut self,
+        engine: SharedEngine,
+        subscribers: SharedSubscribers,
+        cell: NodeCell,
+        fleet: Arc<Fleet>,
+        delay: Duration,
+    ) {
         let mut schedule = Schedule::starting(Instant::now() + delay);
         loop {
             sleep_until(schedule.due).await;
@@ -84,7 +91,9 @@ impl Poller {
             let pace = Pace::of(&cluster);
             let poll = self.poll(pace, cluster.query_text, began).await;
             let timing = Timing { duration: began.elapsed(), late: schedule.is_late(began) };
-            let Some(step) = lock(&engine).step(&self.name, poll, timing, Now::read()) else { return };
+            let Some(step) = lock(&engine).step(&self.name, poll, timing, &mut lock(&subscribers), Now::read()) else {
+                return;
+            };
             cell.store(step.snapshot);
             self.wants = step.wants;
             step.events.into_iter().for_each(|event| fleet.record(&cluster.name, &self.name, event));

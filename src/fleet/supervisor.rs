@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::discovery::Discoverer;
 use super::poller::Poller;
 use super::published::{ClusterCell, ClusterCells, NodeCell};
-use super::{Fleet, SharedEngine, lock};
+use super::{Fleet, SharedEngine, SharedSubscribers, lock};
 use crate::base::time::Now;
 use crate::config::Cluster;
 use crate::engine::Engine;
@@ -23,12 +23,14 @@ const FAREWELL: Duration = Duration::from_millis(50);
 
 pub struct Supervisor {
     fleet: Arc<Fleet>,
+    subscribers: SharedSubscribers,
     watches: HashMap<Arc<str>, Watch>,
 }
 
 /// One cluster.
 struct Watch {
     engine: SharedEngine,
+    subscribers: SharedSubscribers,
     cell: ClusterCell,
     discoverer: Discoverer,
     pollers: HashMap<Arc<str>, Running>,
@@ -42,7 +44,7 @@ struct Running {
 
 impl Supervisor {
     pub fn new(fleet: Arc<Fleet>) -> Supervisor {
-        Supervisor { fleet, watches: HashMap::new() }
+        Supervisor { fleet, subscribers: Arc::default(), watches: HashMap::new() }
     }
 
     /// A node that is unchanged keeps its connection, timers and counters.
@@ -50,7 +52,7 @@ impl Supervisor {
         let mut old = std::mem::take(&mut self.watches);
         let mut started = 0;
         for cluster in clusters {
-            let mut watch = old.remove(&cluster.name).unwrap_or_else(|| Watch::new(cluster));
+            let mut watch = old.remove(&cluster.name).unwrap_or_else(|| Watch::new(cluster, self.subscribers.clone()));
             lock(&watch.engine).configure(cluster.clone());
             watch.reconcile(&self.fleet, &mut started);
             self.watches.insert(cluster.name.clone(), watch);
@@ -73,6 +75,7 @@ impl Supervisor {
 
     /// Follows discovery, and shows that the pollers' thread is alive.
     pub fn tick(&mut self) {
+        lock(&self.subscribers).expire(Instant::now());
         let mut started = 0;
         for watch in self.watches.values_mut().filter(|watch| lock(&watch.engine).config.discovery.is_some()) {
             watch.reconcile(&self.fleet, &mut started);
@@ -91,8 +94,9 @@ impl Supervisor {
 }
 
 impl Watch {
-    fn new(cluster: &Arc<Cluster>) -> Watch {
+    fn new(cluster: &Arc<Cluster>, subscribers: SharedSubscribers) -> Watch {
         Watch {
+            subscribers,
             engine: Arc::new(Mutex::new(Engine::new(cluster.clone()))),
             cell: Arc::new(ArcSwap::from_pointee(ClusterCells { config: cluster.clone(), nodes: Vec::new() })),
             discoverer: Discoverer::default(),
@@ -117,7 +121,13 @@ impl Watch {
                 *started += 1;
                 let cell = Arc::new(ArcSwap::new(snapshot.clone()));
                 let poller = Poller::new(node.name.clone(), node.target.clone());
-                let task = tokio::spawn(poller.run(self.engine.clone(), cell.clone(), fleet.clone(), delay));
+                let task = tokio::spawn(poller.run(
+                    self.engine.clone(),
+                    self.subscribers.clone(),
+                    cell.clone(),
+                    fleet.clone(),
+                    delay,
+                ));
                 Running { target: node.target, cell, _task: AbortOnDropHandle::new(task) }
             });
             running.cell.store(snapshot.clone());

@@ -1,10 +1,12 @@
 //! The metrics that belong to no signal: polls, findings and the process.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use strum::VariantArray;
 
 use crate::engine::{NodeSnapshot, Reloads};
+use crate::findings::{Culprit, Finding};
 use crate::signals::Signal;
 use crate::signals::metric::Descriptor;
 
@@ -73,6 +75,12 @@ pub const POLLS: &[Descriptor<NodeSnapshot>] = &[
     },
 ];
 
+fn origin<'a>(finding: &'a Finding, culprit: &'a Culprit) -> [&'a str; 5] {
+    let [user, database, application] =
+        [&culprit.user, &culprit.database, &culprit.application].map(|text| text.as_deref().unwrap_or_default());
+    [finding.kind.label(), &finding.subject, user, database, application]
+}
+
 pub const FINDINGS: &[Descriptor<NodeSnapshot>] = &[
     Descriptor {
         name: "pgxact_finding",
@@ -97,14 +105,48 @@ pub const FINDINGS: &[Descriptor<NodeSnapshot>] = &[
     Descriptor {
         name: "pgxact_finding_culprit_info",
         labels: &["kind", "subject", "user", "database", "application"],
-        help: "The finding's leading culprit, for alert text.",
+        help: "The finding's leading culprit, if that is certain.",
         read: |node, out| {
-            for (finding, culprit) in
-                node.findings.iter().filter_map(|finding| Some((finding, finding.culprits.first()?)))
+            for finding in &node.findings {
+                if let Some(culprit) = finding.culprits.first().filter(|culprit| culprit.certain) {
+                    out.put(&origin(finding, culprit), true);
+                }
+            }
+        },
+    },
+    Descriptor {
+        name: "pgxact_finding_suspect_info",
+        labels: &["kind", "subject", "user", "database", "application"],
+        help: "The finding's suspects, while no culprit is certain. The value is how many of them have these labels.",
+        read: |node, out| {
+            for finding in
+                node.findings.iter().filter(|finding| finding.culprits.first().is_some_and(|first| !first.certain))
             {
-                let [user, database, application] = [&culprit.user, &culprit.database, &culprit.application]
-                    .map(|text| text.as_deref().unwrap_or_default());
-                out.put(&[finding.kind.label(), &finding.subject, user, database, application], true);
+                let mut suspects = BTreeMap::<_, u64>::new();
+                for suspect in finding.culprits.iter().filter(|culprit| !culprit.certain && !culprit.is_link) {
+                    *suspects.entry(origin(finding, suspect)).or_default() += 1;
+                }
+                suspects.iter().for_each(|(labels, count)| out.put(labels, *count));
+            }
+        },
+    },
+    Descriptor {
+        name: "pgxact_finding_victims",
+        labels: &["kind", "subject"],
+        help: "Sessions that wait on the finding's root.",
+        read: |node, out| {
+            for finding in &node.findings {
+                out.put(&[finding.kind.label(), &finding.subject], finding.victims);
+            }
+        },
+    },
+    Descriptor {
+        name: "pgxact_finding_echo",
+        labels: &["kind", "subject"],
+        help: "1 for a critical finding whose root another finding has already paged for.",
+        read: |node, out| {
+            for finding in node.findings.iter().filter(|finding| finding.echo) {
+                out.put(&[finding.kind.label(), &finding.subject], true);
             }
         },
     },

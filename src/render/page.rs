@@ -52,8 +52,7 @@ pub fn security_policy() -> String {
 
 impl Page<'_> {
     fn time(&self, time: &Timestamp) -> String {
-        let whole = Timestamp::from_second(time.as_second()).unwrap_or(*time);
-        whole.to_string().replace('T', " ").replace('Z', " UTC")
+        text::time(*time)
     }
 
     fn lasted(&self, seconds: &f64) -> String {

@@ -81,8 +81,8 @@ impl Terminal {
         }
         for signal in node.all_signals().filter(|_| node.up) {
             let (status, style) = (signal.word(), if node.misses(signal) { colour_of(Health::Unknown) } else { FAINT });
-            self.put("", &format!("  {:<11}", signal.signal)).put(style, &format!("{status:<14}")).flow(
-                27,
+            self.put("", &format!("  {:<14}", signal.signal)).put(style, &format!("{status:<14}")).flow(
+                30,
                 "",
                 &node.reading(signal),
             );
@@ -106,6 +106,9 @@ impl Terminal {
             self.put(FAINT, &format!(" ({caveat})"));
         }
         self.end_line().paragraph("", &finding.summary);
+        for (index, sentence) in finding.chain.iter().enumerate() {
+            self.put(BOLD, if index == 0 { "  Why: " } else { "       " }).flow(7, "", sentence);
+        }
         self.details(&finding.culprits, &finding.advice);
         if finding.culprits_omitted > 0 {
             self.paragraph(FAINT, &format!("{} more culprits are not shown.", finding.culprits_omitted));
@@ -116,7 +119,8 @@ impl Terminal {
     fn details(&mut self, culprits: &[Culprit], advice: &str) {
         for culprit in culprits {
             let state = culprit.state.as_ref().map(|state| format!(", {state}")).unwrap_or_default();
-            self.put(BOLD, "  Who: ").flow(7, "", &format!("{culprit} on {}{state}", culprit.node));
+            let heading = format!("  {}: ", culprit.heading());
+            self.put(BOLD, &heading).flow(heading.len(), "", &format!("{culprit} on {}{state}", culprit.node));
             if let Some(query) = &culprit.query {
                 self.put("", "       ").flow(7, FAINT, query);
             }

@@ -141,6 +141,12 @@ pub struct Finding {
     pub advice: String,
     pub culprits: Vec<Culprit>,
     pub culprits_omitted: usize,
+    #[serde(default)]
+    pub chain: Vec<String>,
+    #[serde(default)]
+    pub victims: Option<u64>,
+    #[serde(default)]
+    pub echo: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -174,12 +180,24 @@ macro_rules! culprit {
         #[serde(default)]
         pub struct Culprit {
             pub node: String,
+            /// The daemon of 0.1.0 does not say.
+            pub certain: Option<bool>,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            pub link: bool,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            pub statements: Vec<String>,
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $detail: Option<$type>,)*
         }
 
         impl From<&findings::Culprit> for Culprit {
             fn from(culprit: &findings::Culprit) -> Culprit {
-                Culprit { node: culprit.node.clone(), $($detail: culprit.$detail.clone(),)* }
+                Culprit {
+                    node: culprit.node.clone(),
+                    certain: Some(culprit.certain),
+                    link: culprit.is_link,
+                    statements: culprit.statements.clone(),
+                    $($detail: culprit.$detail.clone(),)*
+                }
             }
         }
 
@@ -207,6 +225,10 @@ culprit! {
     query: String,
     gid: String,
     slot: String,
+    cluster: String,
+    standby: String,
+    subscription: String,
+    replay: bool,
     relations: u64,
 }
 
@@ -227,6 +249,9 @@ impl From<&findings::Finding> for Finding {
             advice: finding.advice.clone(),
             culprits: finding.culprits.iter().map(Culprit::from).collect(),
             culprits_omitted: finding.culprits_omitted,
+            chain: finding.chain.clone(),
+            victims: finding.victims,
+            echo: finding.echo,
         }
     }
 }

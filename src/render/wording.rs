@@ -1,6 +1,6 @@
 //! The phrases that the page and the terminal share.
 
-use super::wire::{Finding, NodeStatus, Overview, Sender, SignalStatus};
+use super::wire::{Culprit, Finding, NodeStatus, Overview, Sender, SignalStatus};
 use crate::base::text;
 use crate::findings::Confidence;
 use crate::sample::Status;
@@ -9,7 +9,7 @@ use crate::signals::Signal;
 impl Overview {
     /// One line for the top of a page or the end of a check.
     pub fn headline(&self) -> String {
-        let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let counted = |count: usize, noun| text::counted(count as u64, noun);
         let unseen = self.nodes.iter().filter(|node| !node.is_seen_whole()).count();
         let findings = match self.findings.len() {
             0 => "No findings".to_owned(),
@@ -26,6 +26,17 @@ impl Finding {
         let inferred = self.confidence == Confidence::Inferred;
         let all = [(inferred, "inferred"), (self.stale, "stale"), (self.clearing, "clearing")];
         all.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect()
+    }
+}
+
+impl Culprit {
+    /// The word before it in a list.
+    pub fn heading(&self) -> &'static str {
+        match self.certain {
+            _ if self.link => "Via",
+            Some(false) => "Suspect",
+            _ => "Who",
+        }
     }
 }
 

@@ -33,6 +33,7 @@ pub struct Backend {
     /// Hidden by `track_activities = off`.
     pub xact_start: Option<Timestamp>,
     pub query_start: Option<Timestamp>,
+    pub state_change: Option<Timestamp>,
     /// A parallel worker's.
     pub leader: Option<Pid>,
     pub xid: Option<Xid>,
@@ -44,7 +45,7 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub const COLUMNS: usize = 16;
+    pub const COLUMNS: usize = 17;
 
     /// Of `pg_stat_get_activity`, under the alias `a`.
     pub fn columns(version: u32, query_text: bool) -> String {
@@ -52,7 +53,7 @@ impl Backend {
         let query = if query_text { "query" } else { "NULL" };
         format!(
             "a.pid, backend_type, usesysid, datid, application_name, client_addr, state, wait_event, backend_start, \
-             xact_start, backend_xid, backend_xmin, {query_id}, {query}, query_start, leader_pid"
+             xact_start, backend_xid, backend_xmin, {query_id}, {query}, query_start, leader_pid, state_change"
         )
     }
 
@@ -98,6 +99,7 @@ impl Backend {
             query: row.bytes(13)?.map(text::flowed),
             query_start: row.optional(14)?,
             leader: row.optional(15)?.filter(|_| row.bytes(1).is_ok_and(|kind| kind == Some(b"parallel worker"))),
+            state_change: row.optional(16)?,
             vxid: None,
         })
     }

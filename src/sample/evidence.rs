@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use std::time::Instant;
+
 use jiff::Timestamp;
 
 use super::{Statement, list};
@@ -12,7 +14,19 @@ use crate::pg::{BadValue, Oid, Pid, Row};
 pub struct Wants {
     /// Their details are kept fresh, and their virtual transaction ids are fetched.
     pub culprits: BTreeSet<Pid>,
+    /// Who blocks each session that waits for a lock, and a standby's replay.
+    pub blockers: bool,
+    pub row_lockers: bool,
     pub inspections: Vec<Inspection>,
+}
+
+impl Wants {
+    pub fn add(&mut self, more: Wants) {
+        self.culprits.extend(more.culprits);
+        self.blockers |= more.blockers;
+        self.row_lockers |= more.row_lockers;
+        self.inspections.extend(more.inspections);
+    }
 }
 
 /// A question that only a connection to one database can answer.
@@ -29,6 +43,8 @@ pub enum Topic {
     /// That, and which transaction since this `catalog_xmin` changed the most relations.
     BulkChange(Xid),
     DeadRows,
+    /// How many tables of each subscription have not been copied yet.
+    UnsyncedTables,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -37,7 +53,10 @@ pub struct Answer {
     pub pathman: bool,
     /// An XID's low half, and how many relations it changed.
     pub bulk_change: Option<(u32, u64)>,
-    pub dead_rows: Vec<(String, u64)>,
+    /// Dead rows by table, or unsynced tables by subscription.
+    pub counts: Vec<(String, u64)>,
+    /// When the inspection began.
+    pub asked: Option<Instant>,
 }
 
 pub type Evidence = HashMap<Inspection, Answer>;
@@ -56,21 +75,26 @@ impl Topic {
             Topic::DeadRows => "SELECT oid::regclass, n FROM pg_class, pg_stat_get_dead_tuples(oid) n \
                                 WHERE relkind IN ('r', 'm') AND n > 0 ORDER BY n DESC LIMIT 5"
                 .to_owned(),
+            Topic::UnsyncedTables => {
+                "SELECT subname, count(DISTINCT srrelid) FROM pg_subscription_rel JOIN pg_stat_subscription \
+                                      ON subid = srsubid WHERE srsubstate NOT IN ('r', 's') GROUP BY 1"
+                    .to_owned()
+            }
         };
         Statement::rare("inspection", sql)
     }
 
     pub fn read(self, rows: &[Row]) -> Result<Answer, BadValue> {
-        if self == Topic::DeadRows {
-            let tables = rows.iter().map(|row| Ok((row.text(0)?, row.get(1)?)));
-            return Ok(Answer { dead_rows: tables.collect::<Result<_, _>>()?, ..Answer::default() });
+        if matches!(self, Topic::DeadRows | Topic::UnsyncedTables) {
+            let counts = rows.iter().map(|row| Ok((row.text(0)?, row.get(1)?)));
+            return Ok(Answer { counts: counts.collect::<Result<_, _>>()?, ..Answer::default() });
         }
         let row = rows.first().ok_or(BadValue(0))?;
         Ok(Answer {
             relations: row.get(0)?,
             pathman: row.flag(1)?,
             bulk_change: row.optional(2)?.zip(row.optional(3)?),
-            dead_rows: Vec::new(),
+            ..Answer::default()
         })
     }
 }

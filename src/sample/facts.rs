@@ -1,6 +1,6 @@
 //! What changes rarely, and is read rarely: settings and names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Statement, list};
@@ -17,7 +17,11 @@ pub struct Facts {
     pub version: u32,
     pub settings: BTreeMap<String, String>,
     pub users: Names,
+    pub superusers: BTreeSet<Oid>,
     pub databases: Names,
+    pub has_subscriptions: bool,
+    /// Patroni gives the server its name and its replication settings on the command line.
+    pub under_patroni: bool,
     /// Whether the optional helper function is installed, and we may call it.
     pub helper: bool,
     /// Shared by a primary and its standbys. Some providers do not let it be read.
@@ -36,6 +40,19 @@ pub const LOG_SETTINGS: [(&str, &str); 7] = [
     ("auto_explain.log_min_duration", "-1"),
     ("pgaudit.log", "none"),
 ];
+
+/// From PostgreSQL 14, replay pauses when one of these is lower than on the primary. Resuming then stops the server.
+pub const SIZES_THAT_REPLAY_NEEDS: [&str; 5] = [
+    "max_connections",
+    "max_worker_processes",
+    "max_wal_senders",
+    "max_prepared_transactions",
+    "max_locks_per_transaction",
+];
+
+/// Replay pauses at the target. Resuming then promotes the server.
+pub const RECOVERY_TARGETS: [&str; 5] =
+    ["recovery_target", "recovery_target_lsn", "recovery_target_name", "recovery_target_time", "recovery_target_xid"];
 
 impl Facts {
     pub fn major(&self) -> u32 {
@@ -88,15 +105,26 @@ fn name(names: &Names, oid: Oid) -> String {
 
 pub fn settings_statement() -> Statement {
     let (timeouts, logging) = (TIMEOUTS.join(","), list(LOG_SETTINGS.map(|(name, _)| name)));
+    let (sizes, targets) = (SIZES_THAT_REPLAY_NEEDS.join(","), RECOVERY_TARGETS.join(","));
     let sql = format!(
-        "SELECT name, setting FROM pg_show_all_settings() WHERE name = ANY ('{{{timeouts},{logging},server_version_num,block_size,\
-         subtransaction_buffers,track_counts,hot_standby_feedback,primary_slot_name,wal_level}}')"
+        "SELECT name, setting, source FROM pg_show_all_settings() WHERE name = ANY ('{{{timeouts},{logging},{sizes},{targets},server_version_num,block_size,\
+         subtransaction_buffers,track_counts,hot_standby_feedback,primary_slot_name,wal_level,cluster_name,synchronized_standby_slots}}')"
     );
     Statement::rare("settings", sql)
 }
 
 pub fn read_setting(row: &Row) -> Result<(String, String), BadValue> {
     Ok((row.text(0)?, row.text(1)?))
+}
+
+pub fn read_under_patroni(rows: &[Row]) -> Result<bool, BadValue> {
+    let mut from_command_line = Vec::new();
+    for row in rows {
+        from_command_line.extend((row.text(2)? == "command line").then_some(row.text(0)?));
+    }
+    Ok(["cluster_name", "wal_level", "max_wal_senders"]
+        .iter()
+        .all(|name| from_command_line.iter().any(|own| own == name)))
 }
 
 /// Asked first, so that a provider's refusal is not logged as an error.
@@ -110,7 +138,7 @@ pub fn system_identifier_statement() -> Statement {
 
 /// Names are fetched ahead of need, so that a culprit has one even while the catalog is locked.
 pub fn users_statement(wanted: impl IntoIterator<Item = Oid>) -> Statement {
-    names_statement("users", "rolname FROM pg_roles", "rolcanlogin", wanted)
+    names_statement("users", "rolname, rolsuper FROM pg_roles", "rolcanlogin", wanted)
 }
 
 pub fn databases_statement(wanted: impl IntoIterator<Item = Oid>) -> Statement {

@@ -7,8 +7,10 @@ pub mod census;
 pub mod counters;
 pub mod evidence;
 pub mod facts;
+pub mod locks;
 pub mod replication;
 pub mod slru;
+pub mod subscription;
 pub mod subxact;
 pub mod xid_status;
 
@@ -27,7 +29,9 @@ use census::Sessions;
 use counters::Counters;
 use evidence::Evidence;
 use facts::Facts;
+use locks::{Blockers, RowLockers};
 use replication::{Sender, Slot, Wal};
+use subscription::Subscription;
 use subxact::Overflow;
 
 pub type Poll = Result<Box<Sample>, Failure>;
@@ -97,6 +101,11 @@ pub fn list<T: ToString>(numbers: impl IntoIterator<Item = T>) -> String {
     numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(",")
 }
 
+/// A condition that is true for that long after it is first evaluated.
+fn in_time(milliseconds: u32) -> String {
+    format!("clock_timestamp() <= (SELECT clock_timestamp() + '{milliseconds} ms')")
+}
+
 /// A row's 32-bit XID with its epoch, which only the server's next XID can give.
 fn widened(row: &Row, column: usize, next: Option<Xid>) -> Result<Option<Xid>, BadValue> {
     Ok(row.optional(column)?.zip(next).map(|(short, next)| next.widen(short)))
@@ -118,10 +127,17 @@ pub struct Sample {
     pub slots: Reading<Vec<Slot>>,
     pub senders: Reading<Vec<Sender>>,
     pub wal: Reading<Wal>,
+    /// It can change with any reload, and a commit must not be blamed on its old value.
+    pub synchronous_standby_names: Reading<String>,
+    /// None on a standby, which runs no workers for them.
+    pub subscriptions: Reading<Vec<Subscription>>,
     pub overflow: Reading<Overflow>,
     /// Absent from most polls before PostgreSQL 15, where reading them makes the server write a file.
     pub counters: Option<Counters>,
+    /// This and the next two are there only after a rule has asked for them.
     pub evidence: Arc<Evidence>,
+    pub blockers: Blockers,
+    pub row_lockers: Option<Arc<RowLockers>>,
 }
 
 impl Sample {
@@ -137,6 +153,11 @@ impl Sample {
     /// By the server's own clock.
     pub fn age(&self, since: Timestamp) -> Duration {
         self.clock.now.duration_since(since).try_into().unwrap_or_default()
+    }
+
+    /// How long it has been idle in its transaction, if it is.
+    pub fn idle_for(&self, backend: &Backend) -> Option<Duration> {
+        backend.state_change.filter(|_| backend.is_idle_in_transaction()).map(|since| self.age(since))
     }
 
     pub fn backend(&self, pid: Pid) -> Option<&Backend> {
@@ -175,13 +196,18 @@ impl Clock {
     pub fn statement() -> Statement {
         Statement::routine(
             "clock",
-            "SELECT pg_is_in_recovery(), now(), pg_has_role('pg_read_all_stats', 'USAGE'), pg_postmaster_start_time()",
+            "SELECT pg_is_in_recovery(), now(), pg_has_role('pg_read_all_stats', 'USAGE'), pg_postmaster_start_time(), \
+             current_setting('synchronous_standby_names')",
         )
     }
 
     pub fn read(row: &Row) -> Result<Clock, BadValue> {
         let role = if row.flag(0)? { Role::Standby } else { Role::Primary };
         Ok(Clock { role, now: row.get(1)?, sees_all: row.flag(2)?, started: row.get(3)? })
+    }
+
+    pub fn read_synchronous_standby_names(row: &Row) -> Result<String, BadValue> {
+        Ok(String::from_utf8_lossy(row.bytes(4)?.unwrap_or_default()).into_owned())
     }
 }
 

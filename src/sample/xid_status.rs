@@ -3,14 +3,9 @@
 //! While a transaction is overflowed, the lookup of a newer XID walks that XID's chain of parents in pg_subtrans, which
 //! can be tens of thousands long. So every statement here watches the clock, and stops by itself.
 
-use super::{Statement, list};
+use super::{Statement, in_time, list};
 use crate::base::position::Xid;
 use crate::pg::{BadValue, Row};
-
-/// True for that long after it is first evaluated.
-fn in_time(milliseconds: u32) -> String {
-    format!("clock_timestamp() <= (SELECT clock_timestamp() + '{milliseconds} ms')")
-}
 
 /// XIDs to look up: these again, and then the half-open range.
 #[derive(Debug, PartialEq)]

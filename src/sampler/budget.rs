@@ -19,6 +19,9 @@ const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Costly {
     Probe,
+    Blockers,
+    Locks,
+    RowLockers,
     Scan,
     Backends,
     Vxids,
@@ -29,15 +32,15 @@ impl Costly {
     /// What it must leave for the lookups that a verdict depends on.
     fn reserve(self) -> f64 {
         match self {
-            Costly::Probe => 0.0,
-            Costly::Scan | Costly::Backends => MOST_SAVED / 4.0,
+            Costly::Probe | Costly::Blockers | Costly::Locks => 0.0,
+            Costly::Scan | Costly::Backends | Costly::RowLockers => MOST_SAVED / 4.0,
             Costly::Vxids | Costly::Inspection => MOST_SAVED / 3.0,
         }
     }
 
     /// Its statements watch the clock, so a slow one means a busy machine, and not a costly lookup.
     fn stops_by_itself(self) -> bool {
-        matches!(self, Costly::Probe | Costly::Scan)
+        matches!(self, Costly::Probe | Costly::Blockers | Costly::Scan)
     }
 }
 

@@ -90,10 +90,11 @@ impl Inspector {
 
 /// Has no deadline of its own: an abandoned login would stay queued on the server, and no poll waits for this.
 async fn inspect(topic: Topic, target: Target, pace: Pace, budget: Budget) -> Result<Answer, String> {
+    let asked = Some(Instant::now());
     let (mut runner, _) =
         Runner::connect(&target, pace, &pace.attempt(), budget).await.map_err(|failure| failure.message)?;
     let statement = topic.statement();
     let answers = runner.run_costly(Costly::Inspection, &[&statement]).await.map_err(|failure| failure.message)?;
     let answers = answers.ok_or("the login left no time for it")?;
-    answers.all(&statement, |rows| topic.read(rows)).map_err(|gap| gap.reason.to_string())
+    answers.all(&statement, |rows| Ok(Answer { asked, ..topic.read(rows)? })).map_err(|gap| gap.reason.to_string())
 }

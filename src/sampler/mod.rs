@@ -2,6 +2,7 @@
 
 mod answers;
 mod batch;
+mod blockers;
 mod budget;
 mod counters;
 mod inspector;
@@ -24,9 +25,11 @@ use crate::sample::activity::{self, Backend, Prepared};
 use crate::sample::census::Census;
 use crate::sample::evidence::Wants;
 use crate::sample::replication::{Sender, Slot, Wal};
+use crate::sample::subscription::Subscription;
 use crate::sample::subxact::CACHED_SUBXIDS;
-use crate::sample::{Clock, Gap, Poll, Reading, Sample, Status, Xids};
+use crate::sample::{Clock, Gap, Poll, Reading, Role, Sample, Status, Xids};
 use batch::Runner;
+use blockers::BlockerCache;
 use budget::Costly;
 use counters::CounterStatements;
 use names::FactCache;
@@ -43,6 +46,7 @@ pub struct Sampler {
     facts: FactCache,
     register: Register,
     backlog_rows: usize,
+    blockers: BlockerCache,
     vxids: VxidCache,
     overflow: OverflowJudge,
     /// The oldest running XID, if the last poll saw no transaction that has it.
@@ -63,6 +67,7 @@ impl Sampler {
             facts,
             register: Register::default(),
             backlog_rows: BACKLOG_ROWS,
+            blockers: BlockerCache::default(),
             vxids: VxidCache::default(),
             overflow: OverflowJudge::default(),
             ownerless: None,
@@ -77,7 +82,8 @@ impl Sampler {
         self.runner.budget.refill(pace);
         let facts = self.facts.get();
         let (clock, xids, vacuums) = (Clock::statement(), Xids::statement(), activity::vacuums_statement());
-        let asked = self.register.asked(&wants.culprits, query_text);
+        let mut asked = self.register.asked(&wants.culprits, query_text);
+        asked.extend(self.blockers.unlisted());
         let census = Census::statement(facts.version, query_text, self.register.since(), &asked);
         let (prepared, slots) = (Prepared::statement(), Slot::statement(facts.version));
         let (senders, wal) = (Sender::statement(), Wal::statement());
@@ -85,10 +91,13 @@ impl Sampler {
 
         // The proof needs XIDs before activity before prepared transactions. Lag needs the end of WAL last.
         let mut statements = vec![&clock, &xids, &census, &vacuums, &prepared, &slots, &senders, &wal];
+        let subscriptions = facts.has_subscriptions.then(|| Subscription::statement(facts.version));
+        statements.extend(&subscriptions);
         let counters_are_cheap = facts.major() >= 15;
         statements.extend(counters.all().filter(|_| counters_are_cheap));
         let answers = self.runner.run(&statements).await?;
 
+        let synchronous_standby_names = answers.one(&clock, Clock::read_synchronous_standby_names);
         let clock = answers.essential(&clock, Clock::read).map_err(|failure| self.runner.failure(failure))?;
         let xids = answers.one(&xids, Xids::read);
         // Slots and senders are still of use when the next XID is unknown. They then show no XIDs.
@@ -109,6 +118,13 @@ impl Sampler {
             slots: answers.each(&slots, |row| Slot::read(row, next)),
             senders: answers.each(&senders, Sender::read),
             wal: answers.one(&wal, Wal::read),
+            synchronous_standby_names,
+            subscriptions: self.privilege(clock).and_then(|()| match &subscriptions {
+                Some(statement) if clock.role == Role::Primary => answers.all(statement, Subscription::read),
+                _ => Ok(Vec::new()),
+            }),
+            blockers: Default::default(),
+            row_lockers: None,
             overflow: Err(pending),
             counters: counters_are_cheap.then(|| counters.read(&answers, self.overflow.take_own_hits())),
             evidence: Arc::default(),
@@ -129,7 +145,9 @@ impl Sampler {
             }
         }
 
-        // After the signals, so that it cannot use up their time.
+        // After the signals, so that these cannot use up their time.
+        sample.blockers = self.blockers.blockers(&mut self.runner, &sample, wants.blockers).await?;
+        sample.row_lockers = self.blockers.row_lockers(&mut self.runner, wants.row_lockers).await?;
         self.facts.refresh_if_due(&mut self.runner).await?;
         self.facts.learn_names(&mut self.runner, &sample).await?;
         sample.facts = self.facts.get();

@@ -9,6 +9,7 @@ use super::batch::Runner;
 use crate::pg::{Failure, Oid};
 use crate::sample::Sample;
 use crate::sample::facts::{self, Facts, Names};
+use crate::sample::subscription::Subscription;
 use crate::sample::subxact;
 
 const POLLS_BETWEEN: u32 = 30;
@@ -42,14 +43,17 @@ impl FactCache {
             if self.refreshed.is_none() { POLLS_BETWEEN - chance % (POLLS_BETWEEN * 2 / 3) } else { POLLS_BETWEEN };
         self.refreshed = Some(Instant::now());
         let (settings, helper) = (facts::settings_statement(), subxact::find_helper_statement());
-        let may_identify = facts::may_identify_statement();
-        let answers = runner.run(&[&settings, &helper, &may_identify]).await?;
+        let (may_identify, subscribes) = (facts::may_identify_statement(), Subscription::any_statement());
+        let answers = runner.run(&[&settings, &helper, &may_identify, &subscribes]).await?;
         let facts = Arc::make_mut(&mut self.facts);
         if let Ok(settings) = answers.each(&settings, facts::read_setting) {
             facts.settings = settings.into_iter().collect();
             // Behind a pooler, the server can change under one connection.
             facts.version = facts.number("server_version_num").map_or(facts.version, |version| version as u32);
         }
+        facts.under_patroni = answers.all(&settings, facts::read_under_patroni).unwrap_or(facts.under_patroni);
+        // If this cannot be told, the routine statement will say why.
+        facts.has_subscriptions = answers.one(&subscribes, |row| row.flag(0)).unwrap_or(true);
         facts.helper = answers.all(&helper, |rows| Ok(!rows.is_empty())).unwrap_or(facts.helper);
         if answers.one(&may_identify, |row| row.flag(0)) == Ok(true) {
             let identify = facts::system_identifier_statement();
@@ -66,11 +70,13 @@ impl FactCache {
         let backends = sample.backends.iter().flatten().map(|backend| (backend.user, backend.database));
         let prepared = sample.prepared.iter().flatten().map(|prepared| (Some(prepared.user), Some(prepared.database)));
         let slots = sample.slots.iter().flatten().map(|slot| (None, slot.database));
+        let subscriptions =
+            sample.subscriptions.iter().flatten().map(|subscription| (None, Some(subscription.database)));
         let is_new = |oid: Option<Oid>, names: &Names, asked: &mut BTreeSet<Oid>| {
             oid.is_some_and(|oid| !names.contains_key(&oid) && asked.insert(oid))
         };
         let mut missing = false;
-        for (user, database) in backends.chain(prepared).chain(slots) {
+        for (user, database) in backends.chain(prepared).chain(slots).chain(subscriptions) {
             missing |= is_new(user, &self.facts.users, &mut self.users);
             missing |= is_new(database, &self.facts.databases, &mut self.databases);
         }
@@ -82,6 +88,10 @@ impl FactCache {
         let databases = facts::databases_statement(self.databases.iter().copied());
         let answers = runner.run(&[&users, &databases]).await?;
         let facts = Arc::make_mut(&mut self.facts);
+        if let Ok(roles) = answers.each(&users, |row| Ok((row.get(0)?, row.flag(2)?))) {
+            facts.superusers =
+                roles.into_iter().filter_map(|(oid, is_superuser)| is_superuser.then_some(oid)).collect();
+        }
         for (statement, names) in [(&users, &mut facts.users), (&databases, &mut facts.databases)] {
             if let Ok(read) = answers.each(statement, facts::read_name) {
                 *names = read.into_iter().collect();

@@ -37,12 +37,17 @@ struct Entry {
 #[derive(Default)]
 pub struct Register {
     entries: HashMap<Pid, Entry>,
-    /// Rows of this poll for backends that the census does not list, such as walsenders.
+    /// Rows of this poll for backends that the census does not list, such as walsenders, and holders of session-level locks.
     others: Vec<Backend>,
     clock: Option<Clock>,
     poll: u64,
     /// The poll that began the entries.
     first_poll: u64,
+}
+
+/// COPY FROM STDIN waits for its client as an idle transaction does. Only its row, which is read again often, tells.
+fn is_copying(row: &Backend) -> bool {
+    row.state == "active" && row.wait_event == "ClientRead"
 }
 
 impl Entry {
@@ -174,7 +179,9 @@ impl Register {
             let mut row = entry.row.clone()?;
             if entry.read_in < self.poll && entry.session.begun != Begun::Unknown {
                 row.wait_event = entry.session.wait_event.to_string();
-                if row.is_idle_in_transaction() != (entry.session.state == SessionState::IdleInTransaction) {
+                let is_idle = entry.session.state == SessionState::IdleInTransaction && !entry.is(is_copying);
+                if row.is_idle_in_transaction() != is_idle {
+                    row.state_change = None;
                     row.state = if row.is_idle_in_transaction() { "active" } else { "idle in transaction" }.into();
                 }
             }
@@ -185,7 +192,7 @@ impl Register {
             matches!(row.process, Process::Walsender | Process::Startup) || holds_something && !self.is_exporter(row)
         };
         let listed = self.entries.values().filter(|entry| entry.is(matters)).filter_map(current);
-        let mut backends: Vec<_> = listed.chain(self.others.iter().filter(|row| matters(row)).cloned()).collect();
+        let mut backends: Vec<_> = listed.chain(self.others.iter().cloned()).collect();
         backends.sort_unstable_by_key(|row| row.pid);
         backends
     }
@@ -204,12 +211,7 @@ impl Register {
                         (SessionState::of(&row.wait_event), Arc::from(&*row.wait_event));
                 }
                 _ if session.begun == Begun::Unknown => return None,
-                // COPY FROM STDIN waits for its client too.
-                Some(row)
-                    if entry.read_in == self.poll
-                        && row.state == "active"
-                        && session.state == SessionState::IdleInTransaction =>
-                {
+                Some(row) if is_copying(row) && session.state == SessionState::IdleInTransaction => {
                     session.state = SessionState::Active;
                 }
                 _ => {}

@@ -8,7 +8,9 @@ pub mod sessions;
 mod shape;
 pub mod slru;
 pub mod standby;
+pub mod subscription;
 pub mod subxact;
+pub mod synchronous;
 pub mod walsender;
 
 pub use observed::Observed;
@@ -21,4 +23,6 @@ shape::signals! {
     Standby standby,
     Walsender walsender,
     Sessions sessions,
+    Synchronous synchronous,
+    Subscription subscription,
 }

@@ -100,6 +100,11 @@ impl Observed {
         &self.config.name
     }
 
+    /// With its sample, if the last poll gave one.
+    pub fn sampled(&self) -> Option<(&Observed, &Sample)> {
+        Some((self, self.sample.as_deref()?))
+    }
+
     /// Absent until the first poll has ended.
     pub fn state(&self) -> Option<NodeState> {
         self.views.standby.state

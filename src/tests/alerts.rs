@@ -14,8 +14,9 @@ const FINDING: &str = r#"      - alert: $NAME
         expr: |
           (
             max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
-              pgxact_finding{kind="$KIND"}
+              pgxact_finding{kind="$KIND"} unless ignoring (severity) pgxact_finding_echo
             )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="$KIND"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="$KIND"}
           )
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
@@ -35,10 +36,17 @@ $CULPRIT          runbook_url: >-
             /runbooks/$NAME
 "#;
 
-const CULPRIT: &str = r#"            {{- with print "pgxact_finding_culprit_info" $finding | query | sortByLabel "instance" }}
-            {{- with (first .).Labels }}{{ if or .application .user .database }}
-            $WORD: {{ if .user }}{{ printf "application %q, user %q" .application .user }}{{ end }}
-            {{- if and .user .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+const CULPRIT: &str = r#"            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "$WORD" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
 "#;
 

@@ -11,7 +11,7 @@ use super::*;
 use crate::base::time::Now;
 use crate::config;
 use crate::engine::NodeSnapshot;
-use crate::engine::{ClusterSnapshot, Engine, Event, Timing};
+use crate::engine::{ClusterSnapshot, Engine, Event, Subscribers, Timing};
 use crate::findings::Finding;
 use crate::findings::Preflight;
 use crate::pg::Failure;
@@ -27,6 +27,7 @@ pub struct Replay {
     pub engine: Engine,
     pub now: Now,
     pub changes: Vec<Change>,
+    subscribers: Subscribers,
     servers: Vec<Server>,
     selected: usize,
 }
@@ -62,7 +63,14 @@ impl Replay {
         cluster.labels = vec![("team".into(), "payments".into())];
         let now = Now { wall: "2026-03-01T03:00:00Z".parse().unwrap(), ..Now::read() };
         let engine = Engine::new(Arc::new(cluster));
-        let mut replay = Replay { engine, now, changes: Vec::new(), servers: Vec::new(), selected: 0 };
+        let mut replay = Replay {
+            engine,
+            now,
+            changes: Vec::new(),
+            subscribers: Subscribers::default(),
+            servers: Vec::new(),
+            selected: 0,
+        };
         replay.add_primary("primary");
         replay
     }
@@ -146,7 +154,14 @@ impl Replay {
             change(self);
             self.replicate();
             for index in 0..self.servers.len() {
-                let step = self.engine.step(&self.servers[index].name, self.poll(index), Timing::default(), self.now);
+                let poll = self.poll(index);
+                let step = self.engine.step(
+                    &self.servers[index].name,
+                    poll,
+                    Timing::default(),
+                    &mut self.subscribers,
+                    self.now,
+                );
                 for event in step.unwrap().events {
                     if let Event::Episode(change) = event {
                         self.changes.push(*change);

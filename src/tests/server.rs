@@ -57,6 +57,10 @@ impl Server {
                 spills: Vec::new(),
             }),
             evidence: Arc::default(),
+            synchronous_standby_names: Ok(String::new()),
+            subscriptions: Ok(Vec::new()),
+            blockers: Default::default(),
+            row_lockers: None,
         };
         Server { name: name.into(), sample, refusal: None, upstream: None, replays: true }
     }
@@ -96,6 +100,7 @@ impl Server {
             backend_start: now,
             xact_start: now,
             query_start: now,
+            state_change: now,
             wait_event: "ClientRead".into(),
             ..Backend::default()
         })

@@ -119,8 +119,8 @@ fn a_newer_major_imitated_on_18_gets_the_newest_queries_and_its_unknown_rows_are
          CREATE FUNCTION pg_catalog.pg_stat_get_slru(OUT name text, OUT blks_hit int8, OUT blks_read int8) RETURNS SETOF record
            LANGUAGE sql AS $$ SELECT name, blks_hit, blks_read FROM old_slru() UNION ALL SELECT 'future', 7, 8 $$;
          ALTER FUNCTION pg_show_all_settings RENAME TO old_settings;
-         CREATE FUNCTION pg_catalog.pg_show_all_settings(OUT name text, OUT setting text) RETURNS SETOF record LANGUAGE sql
-           AS $$ SELECT name, CASE name WHEN 'server_version_num' THEN '230001' ELSE setting END FROM old_settings() $$;
+         CREATE FUNCTION pg_catalog.pg_show_all_settings(OUT name text, OUT setting text, OUT source text) RETURNS SETOF record LANGUAGE sql
+           AS $$ SELECT name, CASE name WHEN 'server_version_num' THEN '230001' ELSE setting END, source FROM old_settings() $$;
          ALTER FUNCTION pg_current_wal_flush_lsn RENAME TO removed",
     );
     let _batch = primary.overflow();

@@ -11,6 +11,7 @@ mod harmless;
 mod healthy;
 mod horizon;
 mod overflow;
+mod patroni;
 mod runbooks;
 mod slru;
 mod walsender;
@@ -18,7 +19,7 @@ mod witness;
 
 use serde_json::Value;
 
-const SIGNALS: usize = 6;
+const SIGNALS: usize = 8;
 
 /// A finding's summary and advice.
 fn prose(finding: &Value) -> String {

@@ -1,7 +1,8 @@
 //! `node_down` and `signal_blind`.
 
-use crate::base::text;
+use crate::base::text::{self, sentence};
 use crate::diagnose::Scene;
+use crate::diagnose::advice::say;
 use crate::findings::{Condition, Judgement, Report, Severity};
 use crate::sample::Gap;
 
@@ -13,7 +14,10 @@ pub fn node_down(scene: &Scene<'_>) -> Judgement {
                 "The node has failed its polls for {} ({state}), so new incidents on it go unseen.",
                 text::duration(lasted)
             );
-            Report::new(Severity::Warning, summary, sentence(node.problem.as_deref().unwrap_or_default()))
+            let is_cut_off = state.is_recovering() && !node.was_primary() && super::standby::has_no_upstream(scene);
+            let advice = say(sentence(node.problem.as_deref().unwrap_or_default()))
+                .maybe(is_cut_off.then_some(super::standby::NO_UPSTREAM));
+            Report::new(Severity::Warning, summary, advice)
         });
         Condition::new("", lasted, report)
     });
@@ -31,9 +35,4 @@ pub fn signals(scene: &Scene<'_>) -> Judgement {
         Some(Condition::new(signal.label(), lasted, report))
     });
     Ok(conditions.collect())
-}
-
-fn sentence(clause: &str) -> String {
-    let mut chars = clause.trim_end_matches('.').chars();
-    chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).chain(['.']).collect()
 }

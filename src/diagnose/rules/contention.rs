@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::overflow;
 use crate::base::text;
 use crate::diagnose::Scene;
-use crate::diagnose::advice::Advice;
-use crate::findings::{Condition, Culprit, Judgement, Report, Severity, Unjudged};
+use crate::diagnose::advice::say;
+use crate::diagnose::cause::{Cause, Tracer};
+use crate::findings::{Condition, Judgement, Report, Severity, Unjudged};
 use crate::sample::Sample;
 use crate::sample::slru::SUBTRANSACTION;
 use crate::signals::slru::Slru;
@@ -21,13 +21,19 @@ pub fn judge(scene: &Scene<'_>) -> Judgement {
     let condition = |slru: &Slru| {
         let lasted = slru.busy_for.max(slru.queued_for)?;
         let severity = if sustained(slru.queued_for) { Severity::Critical } else { Severity::Warning };
-        let report = sustained(Some(lasted)).then(|| report(scene, sample, slru, severity));
+        if let Some((primary, _)) = scene
+            .primary()
+            .filter(|_| slru.name.starts_with("multixact") && lasted >= scene.thresholds().contention_after / 4)
+        {
+            scene.want(primary).row_lockers = true;
+        }
+        let report = sustained(Some(lasted)).then(|| report(scene, sample, slru, severity, lasted));
         Some(Condition::new(slru.name.to_string(), lasted, report))
     };
     Ok(view.slrus.iter().filter_map(condition).collect())
 }
 
-fn report(scene: &Scene<'_>, sample: &Sample, slru: &Slru, severity: Severity) -> Report {
+fn report(scene: &Scene<'_>, sample: &Sample, slru: &Slru, severity: Severity, lasted: Duration) -> Report {
     let (hits, reads) = slru.rates.map(|rates| (rates.hits.round(), rates.reads.round())).unwrap_or_default();
     let waiters = slru.waits.map_or(0.0, |waits| waits.mean_sessions);
     let name = &slru.name;
@@ -36,47 +42,40 @@ fn report(scene: &Scene<'_>, sample: &Sample, slru: &Slru, severity: Severity) -
         text::count(hits as u64),
         text::count(reads as u64),
     );
-    let (culprits, mut advice) = if **name == *SUBTRANSACTION {
-        let culprits = culprits(scene, sample);
-        if let Some(first) = culprits.first() {
-            summary += &format!(" Every lookup reaches back to {first} on {}.", first.node);
-        }
-        let cause = if sample.is_primary() {
-            "While snapshots overflow, each row newer than the oldest running XID costs a lookup. End the overflowed transaction, or the oldest."
-        } else {
-            "A standby's snapshots stay overflowed while the primary has an XID older than some subtransaction. Its holder may have no subtransactions at all; ending it ends the lookups."
-        };
-        let advice = Advice::default().say(cause).end_each(&culprits);
-        (culprits, advice)
-    } else {
-        let cause = match &**name {
-            "multixact_offset" | "multixact_member" => {
-                "Many sessions lock the same rows, often through foreign keys or FOR SHARE. Spread those rows, and keep their transactions short."
-            }
-            "transaction" => {
-                "Sessions read many rows whose commit status is not yet marked. Vacuum the tables that were written in bulk."
-            }
-            _ => "The pages in use no longer fit this cache. Look for an old transaction that keeps them in use.",
-        };
-        (Vec::new(), Advice::default().say(cause))
+    let tracer = Tracer::new(scene, lasted);
+    let (cause, explanation) = match &**name {
+        SUBTRANSACTION => (
+            scene.primary().map(|primary @ (_, theirs)| {
+                let overflow =
+                    || if theirs.overflowed() == Some(true) { tracer.overflow(primary) } else { Cause::default() };
+                if sample.is_primary() {
+                    Cause::all([overflow(), tracer.oldest_writer(primary).certain_if(false)])
+                } else {
+                    Cause::all([tracer.oldest_writer(primary), overflow()])
+                }
+            }),
+            if sample.is_primary() {
+                "While snapshots overflow, each row newer than the oldest running XID costs a lookup."
+            } else {
+                "A standby's snapshots stay overflowed while the primary has an XID older than some subtransaction. Its holder may have no subtransactions at all; ending it ends the lookups."
+            },
+        ),
+        "multixact_offset" | "multixact_member" => (
+            scene.primary().map(|primary| tracer.row_locker(primary)),
+            "Rows that several transactions have locked, often through foreign keys or FOR SHARE, cost each reader a lookup for as long as one of those runs. Keep such transactions short.",
+        ),
+        "transaction" => (
+            None,
+            "Sessions read many rows whose commit status is not yet marked. Vacuum the tables that were written in bulk.",
+        ),
+        _ => (None, "The pages in use no longer fit this cache. Look for an old transaction that keeps them in use."),
     };
+    let cause = cause.unwrap_or_default();
+    summary += &cause.summary();
+    let mut advice = if cause.is_empty() { say(explanation) } else { say(explanation).then(cause.advice()) };
     if sample.facts.major() >= 17 && **name != *"other" && reads > 0.0 {
         advice = advice.say(format!("Raising {name}_buffers avoids most reads, but needs a restart."));
     }
     let measures = vec![("hits_per_second", hits), ("reads_per_second", reads), ("waiting_sessions", waiters)];
-    Report { culprits, measures, ..Report::new(severity, summary, advice) }
-}
-
-/// The primary's overflowed transactions, and its oldest XID holder, who leads when the contention is on a standby.
-fn culprits(scene: &Scene<'_>, contended: &Sample) -> Vec<Culprit> {
-    let Some((node, sample)) = scene.primary() else { return Vec::new() };
-    let mut culprits = overflow::culprits(node, sample);
-    let oldest = sample.writers().ok().and_then(|writers| writers.first().copied());
-    let oldest = oldest.map(|writer| Culprit::transaction(node.name(), sample, writer.transaction));
-    let is_old =
-        |culprit: &Culprit| culprit.xact_start.is_none_or(|start| sample.age(start) >= scene.cluster.poll_interval);
-    if let Some(oldest) = oldest.filter(is_old).filter(|oldest| !culprits.iter().any(|known| known.is_same(oldest))) {
-        culprits.insert(if contended.is_primary() { culprits.len() } else { 0 }, oldest);
-    }
-    culprits
+    Report { measures, ..tracer.report(&cause, severity, summary, advice) }
 }

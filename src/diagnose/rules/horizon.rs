@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use crate::base::text;
 use crate::diagnose::Scene;
-use crate::diagnose::advice::Advice;
+use crate::diagnose::cause::{Cause, Tracer};
 use crate::findings::{Condition, Culprit, Judgement, Report, Severity, Standing, Unjudged};
 use crate::sample::Sample;
 use crate::sample::evidence::{Inspection, Topic};
@@ -24,19 +24,12 @@ fn measured<'a>(node: &'a Observed) -> Result<(&'a Sample, Vec<Measured<'a>>), U
     Ok((sample, measured.filter(|(pin, _)| !pin.inherited).collect()))
 }
 
-fn culprits<'a>(node: &Observed, sample: &Sample, pins: impl IntoIterator<Item = &'a Measured<'a>>) -> Vec<Culprit> {
-    let mut culprits: Vec<Culprit> = Vec::new();
-    for (pin, _) in pins {
-        let culprit = match pin.owner {
-            Owner::Backend(backend) => Culprit::backend(node.name(), sample, backend),
-            Owner::Prepared(prepared) => Culprit::prepared(node.name(), sample, prepared),
-            Owner::Slot(slot) => Culprit::slot(node.name(), sample, slot),
-        };
-        if !culprits.iter().any(|known| known.is_same(&culprit)) {
-            culprits.push(culprit);
-        }
+fn owner(node: &Observed, sample: &Sample, pin: &Pin<'_>) -> Culprit {
+    match pin.owner {
+        Owner::Backend(backend) => Culprit::backend(node.name(), sample, backend),
+        Owner::Prepared(prepared) => Culprit::prepared(node.name(), sample, prepared),
+        Owner::Slot(slot) => Culprit::slot(node.name(), sample, slot),
     }
-    culprits
 }
 
 pub fn long_transaction(scene: &Scene<'_>) -> Judgement {
@@ -50,20 +43,19 @@ pub fn long_transaction(scene: &Scene<'_>) -> Judgement {
         own.sort_by_key(|(_, held)| Reverse(held.pinned));
         let longest = own.first()?.1;
         own.retain(|(_, held)| held.pinned >= scene.thresholds().transaction_warn_after);
-        let culprits = culprits(scene.node, sample, own);
-        let report = culprits.first().map(|first| {
-            let dead = longest.dead_rows.map(|rows| format!(", with about {} dead rows behind it", text::count(rows)));
+        let report = own.first().map(|(pin, _)| {
+            let (first, tracer) = (owner(scene.node, sample, pin), Tracer::new(scene, longest.pinned));
+            let cause = Cause::all(own.iter().map(|(pin, _)| tracer.pin((scene.node, sample), pin)));
+            let dead =
+                longest.dead_rows.map(|rows| format!(", with about {} behind it", text::counted(rows, "dead row")));
             let summary = format!(
-                "A transaction has pinned the xmin horizon for {}{}: {first}.",
+                "A transaction has pinned the xmin horizon for {}{}: {first}.{}",
                 text::duration(longest.pinned),
-                dead.unwrap_or_default()
+                dead.unwrap_or_default(),
+                cause.summary_beyond(std::slice::from_ref(&first)),
             );
-            let advice = prevention(Advice::default().end_each(&culprits), holder, sample);
-            Report {
-                culprits: culprits.clone(),
-                measures: measures(longest),
-                ..Report::new(Severity::Warning, summary, advice)
-            }
+            let advice = cause.advice().maybe(cause.prevention());
+            Report { measures: measures(longest), ..tracer.report(&cause, Severity::Warning, summary, advice) }
         });
         Some(Condition::new(holder.label(), longest.pinned, report))
     };
@@ -105,19 +97,20 @@ pub fn pinned(scene: &Scene<'_>) -> Judgement {
 /// `own` is not empty, and begins with the worst.
 fn report(scene: &Scene<'_>, sample: &Sample, own: &[&Measured<'_>], severity: Severity) -> Report {
     let (pin, worst) = own[0];
-    let mut culprits = culprits(scene.node, sample, own.iter().copied());
+    let (first, tracer) = (owner(scene.node, sample, pin), Tracer::new(scene, worst.pinned));
+    let cause = Cause::all(own.iter().map(|(pin, _)| tracer.pin((scene.node, sample), pin)));
     let mut summary = format!(
-        "The xmin horizon has been pinned for {} and {} XIDs by {}.",
+        "The xmin horizon has been pinned for {} and {} XIDs by {first}.{}",
         text::duration(worst.pinned),
         text::count(worst.age_xids),
-        culprits[0]
+        cause.summary_beyond(std::slice::from_ref(&first)),
     );
     if let Some(rows) = worst.dead_rows {
-        summary += &format!(" Vacuum may not remove about {} dead rows.", text::count(rows));
+        summary += &format!(" Vacuum may not remove about {}.", text::counted(rows, "dead row"));
     }
     if let Some(database) = worst.worst_database {
         let tables =
-            scene.inspect(Inspection { database, topic: Topic::DeadRows }).map_or(&[][..], |answer| &answer.dead_rows);
+            scene.inspect(Inspection { database, topic: Topic::DeadRows }).map_or(&[][..], |answer| &answer.counts);
         let tables = tables.iter().filter(|(_, rows)| *rows >= tables[0].1 / 100);
         let tables: Vec<_> = tables.map(|(table, rows)| format!("{table} ({})", text::count(*rows))).collect();
         if !tables.is_empty() {
@@ -126,65 +119,14 @@ fn report(scene: &Scene<'_>, sample: &Sample, own: &[&Measured<'_>], severity: S
         }
     }
 
-    let mut advice = Advice::default();
-    let behind = if matches!(pin.holder, Holder::Slot | Holder::StandbyFeedback) {
-        standby_sessions(scene, pin)
-    } else {
-        Vec::new()
-    };
-    let connected = matches!(pin.owner, Owner::Slot(slot) if slot.database.is_none() && slot.active_pid.is_some());
-    if behind.is_empty() && (connected || pin.holder == Holder::StandbyFeedback) {
-        advice = advice.say("End the oldest transaction on that standby, or turn its hot_standby_feedback off.");
-    } else {
-        advice = advice.end_each(if behind.is_empty() { &culprits } else { &behind });
-    }
-    culprits.splice(0..0, behind);
-    let advice = advice
-        .say("Then vacuum. The space will be reused, but not returned to the system unless the tables are rewritten.");
-    Report {
-        culprits,
-        measures: measures(worst),
-        ..Report::new(severity, summary, prevention(advice, pin.holder, sample))
-    }
-}
-
-/// The sessions on standbys whose snapshots the feedback reports.
-fn standby_sessions(scene: &Scene<'_>, feedback: &Pin<'_>) -> Vec<Culprit> {
-    let on = |node| {
-        let (sample, pins) =
-            measured(node).ok().filter(|(sample, _)| sample.facts.setting("hot_standby_feedback") == Some("on"))?;
-        let same = pins.iter().filter(|(pin, _)| pin.holder == Holder::Session && pin.xid == feedback.xid);
-        (!sample.is_primary()).then(|| culprits(node, sample, same))
-    };
-    scene.nodes.iter().filter_map(on).flatten().collect()
+    let advice = cause
+        .advice()
+        .say("Then vacuum. The space will be reused, but not returned to the system unless the tables are rewritten.")
+        .maybe(cause.prevention());
+    Report { measures: measures(worst), ..tracer.report(&cause, severity, summary, advice) }
 }
 
 fn measures(held: &Held) -> Vec<(&'static str, f64)> {
     let dead = held.dead_rows.map(|rows| ("dead_rows", rows as f64));
     [("age_xids", held.age_xids as f64)].into_iter().chain(dead).collect()
-}
-
-fn prevention(advice: Advice, holder: Holder, sample: &Sample) -> Advice {
-    let setting = |name| match sample.facts.timeout(name) {
-        Some(timeout) if !timeout.is_zero() => format!("{name} (now {})", text::duration(timeout)),
-        Some(_) => format!("{name} (now off)"),
-        None => format!("{name} (from PostgreSQL 17)"),
-    };
-    let timeouts = format!(
-        "{}, {} or statement_timeout",
-        setting("idle_in_transaction_session_timeout"),
-        setting("transaction_timeout")
-    );
-    advice.say(match holder {
-        Holder::Session => format!("To prevent it, set {timeouts} for the role."),
-        Holder::Prepared => {
-            "No timeout applies to a prepared transaction. Find out why its manager did not finish it.".into()
-        }
-        Holder::SlotCatalog => {
-            "To prevent it, set max_slot_wal_keep_size, or idle_replication_slot_timeout from PostgreSQL 18.".into()
-        }
-        Holder::Slot | Holder::StandbyFeedback => {
-            format!("To prevent it, set {timeouts} on the standby, and drop the slots of standbys that have gone.")
-        }
-    })
 }

@@ -6,6 +6,8 @@ mod horizon;
 pub mod overflow;
 mod slot;
 mod standby;
+mod subscription;
+mod waits;
 mod walsender;
 
 use super::Scene;
@@ -13,6 +15,9 @@ use crate::findings::{Judgement, Kind};
 
 pub fn judge(kind: Kind, scene: &Scene<'_>) -> Judgement {
     match kind {
+        Kind::CommitsWaiting => waits::commits(scene),
+        Kind::LockQueue => waits::lock_queue(scene),
+        Kind::SubscriptionStuck => subscription::stuck(scene),
         Kind::StandbyBlocked => standby::blocked(scene),
         Kind::SubxactOverflow => overflow::judge(scene),
         Kind::SlruContention => contention::judge(scene),

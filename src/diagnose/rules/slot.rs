@@ -6,9 +6,10 @@ use super::walsender::slot_of;
 use crate::base::text;
 use crate::diagnose::Scene;
 use crate::diagnose::advice::Advice;
+use crate::diagnose::cause::Tracer;
 use crate::findings::{Condition, Culprit, Judgement, Report, Severity, Unjudged};
 use crate::sample::evidence::{Inspection, Topic};
-use crate::signals::walsender::{Forecast, SenderView, State};
+use crate::signals::walsender::{Forecast, Manager, SenderView, State};
 
 const NEAR: Duration = Duration::from_secs(3_600);
 const MANY_RELATIONS: u64 = 2_000;
@@ -18,37 +19,51 @@ pub fn at_risk(scene: &Scene<'_>) -> Judgement {
     let condition = |sender: &SenderView| {
         let (slot, view) = (slot_of(sample, sender)?, sender.slot?);
         let retained = view.retained.unwrap_or(0);
-        let catch_up =
-            "Get its consumer to catch up. To buy time, raise max_slot_wal_keep_size as far as the disk allows.";
+        // The member's slot on the leader is the one finding.
+        if sender.state == State::Exempt
+            && Manager::of(slot, sample) == Some(Manager::Patroni)
+            && !sample.is_primary()
+            && is_on_the_primary(scene, &slot.name)
+        {
+            return None;
+        }
+        let buy_time = Some("To buy time, raise max_slot_wal_keep_size as far as the disk allows.");
         let (danger, step) = match view.forecast {
-            _ if sender.state == State::Lost => (
-                "is lost".into(),
-                "Its consumer cannot resume. It needs a new slot, and a fresh copy of the data or the archived WAL.",
-            ),
+            _ if sender.state == State::Lost => ("is lost".into(), None),
             Forecast::LimitIn(Duration::ZERO) => {
-                ("is past its WAL limit, and the next checkpoint will invalidate it".into(), catch_up)
+                ("is past its WAL limit, and the next checkpoint will invalidate it".into(), buy_time)
             }
             Forecast::LimitIn(left) if left < NEAR => {
-                (format!("will reach its WAL limit in about {}", text::duration(left)), catch_up)
+                (format!("will reach its WAL limit in about {}", text::duration(left)), buy_time)
             }
             _ if retained > scene.thresholds().slot_retained_bytes => (
                 format!("retains {} of WAL", text::bytes(retained)),
-                "Check the free space under pg_wal, and get the consumer to catch up. Never delete WAL files by hand.",
+                Some("Check the free space under pg_wal. Never delete WAL files by hand."),
             ),
             Forecast::Unknown => {
                 return Some(Condition::new(slot.name.clone(), Duration::MAX, None));
             }
             _ => return None,
         };
-        let advice = Advice::default().say(step).drop_slot(scene.node.name(), &slot.name);
+        let held_for = slot
+            .restart
+            .and_then(|restart| scene.node.history.passed_lsn(restart))
+            .map(|passed| scene.now.since(passed));
+        let tracer = Tracer::new(scene, held_for.unwrap_or_default());
+        let cause = tracer.retention((scene.node, sample), sender, slot);
+        let root = if cause.has_links() { cause.summary() } else { String::new() };
+        let advice = Advice::default().maybe(step).then(cause.advice()).maybe(cause.prevention());
         let report = Report {
-            culprits: vec![Culprit::slot(scene.node.name(), sample, slot)],
             measures: vec![("retained_bytes", retained as f64)],
-            ..Report::new(Severity::Critical, format!("Slot \"{}\" {danger}.", slot.name), advice)
+            ..tracer.report(&cause, Severity::Critical, format!("Slot \"{}\" {danger}.{root}", slot.name), advice)
         };
         Some(Condition::new(slot.name.clone(), Duration::ZERO, Some(report)))
     };
     Ok(scene.node.views.walsender.as_ref()?.senders.iter().filter_map(condition).collect())
+}
+
+fn is_on_the_primary(scene: &Scene<'_>, name: &str) -> bool {
+    scene.primary().is_some_and(|(_, primary)| primary.slots.iter().flatten().any(|slot| slot.name == name))
 }
 
 /// On 13, decoding a transaction takes time quadratic in its catalog changes.
@@ -71,7 +86,7 @@ pub fn decode_stall_risk(scene: &Scene<'_>) -> Judgement {
         let advice =
             "Run GRANT and DDL in small transactions, drop pg_pathman if it is unused, or upgrade to 14 or later.";
         let report = Report {
-            culprits: vec![Culprit::slot(scene.node.name(), sample, slot)],
+            culprits: vec![Culprit { certain: true, ..Culprit::slot(scene.node.name(), sample, slot) }],
             ..Report::new(Severity::Info, summary, advice)
         };
         Some(Condition::new(slot.name.clone(), Duration::ZERO, Some(report)))

@@ -1,19 +1,42 @@
 //! `standby_blocked`.
 
-use super::overflow;
+use std::time::Duration;
+
 use crate::base::text;
-use crate::diagnose::Scene;
-use crate::diagnose::advice::Advice;
+use crate::diagnose::advice::say;
+use crate::diagnose::cause::{Cause, Tracer, overflowed};
+use crate::diagnose::nodes::Sampled;
+use crate::diagnose::{Scene, upstream};
 use crate::findings::{Condition, Confidence, Culprit, Judgement, Kind, Report, Severity, Unjudged};
 use crate::pg::NodeState;
 use crate::signals::standby::Pending;
 
+pub const NO_UPSTREAM: &str = "No watched node streams to it. If it should stream, point its primary_conninfo at the present primary, and restart it. If it restores from an archive, or streams from a node that is not watched, look on its primary for a transaction with more than 64 subtransactions.";
+
+/// A primary answers, and neither it nor any of its standbys feeds this node.
+pub fn has_no_upstream(scene: &Scene<'_>) -> bool {
+    scene.nodes.primaries().next().is_some()
+        && upstream::feeder_of(scene.node, scene.nodes).is_none()
+        && upstream::source_of(scene.node, scene.nodes).is_none()
+}
+
 pub fn blocked(scene: &Scene<'_>) -> Judgement {
+    let active_for = scene.active_for(Kind::StandbyBlocked, "");
     let Some(pending) = scene.node.views.standby.pending else {
         let primary_is_clear = || scene.primary().is_some_and(|(_, sample)| sample.overflowed() == Some(false));
-        return match scene.node.state() {
-            Some(NodeState::NotConsistent | NodeState::Starting) if !primary_is_clear() => Err(Unjudged::Inconclusive),
-            Some(NodeState::Unreachable | NodeState::TimedOut | NodeState::TlsFailed) => Err(Unjudged::Unknown),
+        return match (scene.node.state(), active_for) {
+            // Before 18 only its upstream tells a blocked standby from others. Losing that cures nothing.
+            (Some(NodeState::NotConsistent | NodeState::Starting), Some(lasted)) if has_no_upstream(scene) => {
+                Ok(vec![Condition::new(
+                    "",
+                    lasted,
+                    Some(Report { confidence: Confidence::Inferred, ..cut_off(scene, lasted) }),
+                )])
+            }
+            (Some(NodeState::NotConsistent | NodeState::Starting), _) if !primary_is_clear() => {
+                Err(Unjudged::Inconclusive)
+            }
+            (Some(NodeState::Unreachable | NodeState::TimedOut | NodeState::TlsFailed), _) => Err(Unjudged::Unknown),
             _ => Ok(Vec::new()),
         };
     };
@@ -22,56 +45,98 @@ pub fn blocked(scene: &Scene<'_>) -> Judgement {
     }
     let lasted = scene.now.since(pending.since);
     // Restarting a blocked standby restarts its timer, and cures nothing.
-    let due =
-        lasted >= scene.thresholds().standby_blocked_after || scene.active_for(Kind::StandbyBlocked, "").is_some();
-    let report = due.then(|| report(scene, pending, &text::duration(lasted)));
+    let due = lasted >= scene.thresholds().standby_blocked_after || active_for.is_some();
+    let report = due.then(|| match upstream::feeder_of(scene.node, scene.nodes) {
+        Some(primary) => report(scene, primary, pending, lasted),
+        None => cut_off(scene, lasted),
+    });
     Ok(vec![Condition::new("", lasted, report)])
 }
 
-fn report(scene: &Scene<'_>, pending: Pending, lasted: &str) -> Report {
-    let mut summary =
-        format!("The standby replays WAL but has refused connections for {lasted}, waiting for a snapshot.");
-    let mut advice = Advice::default().say("Do not restart or rebuild the standby: the cause is on the primary.");
-    let mut culprits = Vec::new();
-    if let Some((node, sample)) = scene.primary() {
-        culprits = overflow::culprits(node, sample);
-        let writers = sample.writers().unwrap_or_default();
-        let earlier = writers.iter().filter(|writer| pending.primary_next.is_none_or(|next| writer.xid < next));
-        let earlier: Vec<_> =
-            earlier.map(|writer| Culprit::transaction(node.name(), sample, writer.transaction)).collect();
-        let has_overflowed = |writer: &Culprit| culprits.iter().any(|culprit| culprit.is_same(writer));
-        let name = node.name();
-        if !culprits.is_empty() {
-            summary += &format!(" On {name}, {}.", overflow::who(sample, &culprits));
-        }
-        if earlier.iter().any(has_overflowed) || earlier.is_empty() {
-            let others: Vec<_> =
-                earlier.iter().filter(|writer| !has_overflowed(writer)).take(5).map(Culprit::to_string).collect();
-            advice = advice.end_each(&culprits);
-            if !others.is_empty() {
-                advice = advice.say(format!(
-                    "If another overflow begins first, the standby also waits for the writers that were open at its start: {}.",
-                    others.join("; ")
-                ));
-            }
-        } else if sample.overflowed() == Some(false) {
-            summary += &format!(" {name} has no overflow at this moment.");
-        } else {
-            summary += if culprits.is_empty() {
-                " The overflowed transaction cannot be singled out among the writers that were open at its start."
-            } else {
-                " Until the primary is free of overflows, it waits for every writer that was open at its start."
-            };
-            culprits.extend(earlier);
-            advice = advice.end_each(&culprits);
-        }
+fn cut_off(scene: &Scene<'_>, lasted: Duration) -> Report {
+    let (state, step) = if has_no_upstream(scene) {
+        ("It has no upstream, so no snapshot can reach it", NO_UPSTREAM)
     } else {
-        advice = advice.say(
-            "No primary of this cluster gives samples. Look there for a transaction with more than 64 subtransactions.",
-        );
+        (
+            "No primary that feeds it gives samples",
+            "If its primary runs, look there for a transaction with more than 64 subtransactions. If that is gone, point the standby at the new one.",
+        )
+    };
+    let summary = format!(
+        "The standby has refused connections for {}, waiting for a snapshot. {state}.{}",
+        text::duration(lasted),
+        candidates(scene)
+    );
+    Report::new(Severity::Critical, summary, step)
+}
+
+/// A sentence, with a space before it, if no watched standby is open. One that refuses connections cannot be promoted.
+fn candidates(scene: &Scene<'_>) -> &'static str {
+    let primary = |node| upstream::primary_of(node, scene.nodes).map(|(primary, _)| primary.name());
+    let is_candidate = |(node, sample): Sampled<'_>| {
+        !sample.is_primary()
+            && upstream::primary_of(node, scene.nodes).map(|(primary, _)| primary.name()) == primary(scene.node)
+    };
+    if scene.nodes.sampled().any(is_candidate) {
+        ""
+    } else {
+        " No watched standby is open, so no failover candidate is left: neither a switchover nor a failover can succeed."
     }
-    let advice =
-        advice.say("The standby opens within 15 seconds after that, or at once after CHECKPOINT on the primary.");
-    let confidence = if pending.inferred { Confidence::Inferred } else { Confidence::Confirmed };
-    Report { confidence, culprits, ..Report::new(Severity::Critical, summary, advice) }
+}
+
+fn report(scene: &Scene<'_>, primary @ (node, sample): Sampled<'_>, pending: Pending, lasted: Duration) -> Report {
+    let (tracer, name) = (Tracer::new(scene, lasted), node.name());
+    let mut summary = format!(
+        "The standby replays WAL but has refused connections for {}, waiting for a snapshot.",
+        text::duration(lasted)
+    );
+    let (overflowed, who) = overflowed(primary);
+    let mut earlier = sample.writers().unwrap_or_default();
+    earlier.retain(|writer| pending.primary_next.is_none_or(|next| writer.xid < next));
+    let (guilty, others): (Vec<_>, Vec<_>) = earlier
+        .into_iter()
+        .partition(|writer| overflowed.iter().any(|culprit| culprit.xid == Some(writer.xid.short())));
+    let suspects =
+        || Cause::all(others.iter().map(|writer| tracer.transaction(primary, writer.transaction).certain_if(false)));
+    let mut also = None;
+    let cause = if sample.overflowed() == Some(false) {
+        summary += &format!(" {name} has no overflow at this moment.");
+        Cause::lost(
+            format!("{name} has no overflow now."),
+            "End nothing. Wait for the primary's next record of its running transactions.",
+        )
+    } else if overflowed.is_empty() {
+        summary += " The overflowed transaction cannot be singled out among the writers that were open at its start.";
+        Cause::all([
+            suspects(),
+            Cause::lost(
+                format!("Whether {name} still has an overflow cannot be told."),
+                "Look again in a few seconds.",
+            ),
+        ])
+    } else if guilty.is_empty() && !others.is_empty() {
+        summary += &format!(
+            " On {name}, {who}. Until the primary is free of overflows, it waits for every writer that was open at its start."
+        );
+        Cause::all([tracer.overflow(primary), suspects()])
+    } else {
+        summary += &format!(" On {name}, {who}.");
+        let others: Vec<_> = others
+            .iter()
+            .take(5)
+            .map(|writer| Culprit::transaction(name, sample, writer.transaction).to_string())
+            .collect();
+        also = (!others.is_empty()).then(|| format!("If another overflow begins first, the standby also waits for the writers that were open at its start: {}.", others.join("; ")));
+        tracer.overflow(primary)
+    };
+    let cause =
+        cause.after(format!("The standby is fed by {name}, and needs a snapshot from it that has not overflowed."));
+    summary += &cause.summary_beyond(&overflowed);
+    summary += candidates(scene);
+    let advice = say("Do not restart or rebuild the standby: the cause is on the primary.")
+        .then(cause.advice())
+        .maybe(also)
+        .say("The standby opens within 15 seconds after that, or at once after CHECKPOINT on the primary.");
+    let report = tracer.report(&cause, Severity::Critical, summary, advice);
+    Report { confidence: if pending.inferred { Confidence::Inferred } else { report.confidence }, ..report }
 }

@@ -32,6 +32,8 @@ pub struct OverflowJudge {
     scan_pause: u32,
     /// One of these has overflowed. That lasts until its transaction ends, so this holds while all of them run.
     known: Option<(Vec<Xid>, Method)>,
+    /// The prepared transactions at the last poll.
+    prepared: Vec<Xid>,
     narrowing: Narrowing,
     /// On 13 and 14, with the writers that are older than its witnesses.
     slow_probe: Option<(SlowProbe, Vec<Xid>)>,
@@ -76,7 +78,13 @@ impl OverflowJudge {
         let new_from = self.last_next.replace(xids.next).unwrap_or(xids.next);
         let window = window(xids, &writers, writers_known, new_from, subxids);
         let can_flush = sample.facts.major() >= 15;
-        self.known.take_if(|(suspects, _)| !suspects.iter().all(|xid| window.is_top(*xid)));
+        // PREPARE keeps only the subtransactions that survive, so it ends an overflow that ROLLBACK TO had undone.
+        let before = std::mem::replace(
+            &mut self.prepared,
+            sample.prepared.iter().flatten().map(|prepared| prepared.xid).collect(),
+        );
+        let is_unchanged = |xid: &Xid| window.is_top(*xid) && self.prepared.contains(xid) == before.contains(xid);
+        self.known.take_if(|(suspects, _)| !suspects.iter().all(is_unchanged));
         if self.known.is_none() {
             self.narrowing = Narrowing::default();
             match self.investigate(&window, xids, can_flush, runner).await? {
@@ -118,7 +126,8 @@ impl OverflowJudge {
             testified = self.probe(window, xids, runner).await?;
         }
         // On 13 and 14 a yes needs a still counter, which our own scan would disturb.
-        let awaits_a_yes = self.slow_probe.as_ref().is_some_and(|(probe, _)| probe.has_doubts()) && self.prover.has_many_live();
+        let awaits_a_yes =
+            self.slow_probe.as_ref().is_some_and(|(probe, _)| probe.has_doubts()) && self.prover.has_many_live();
         if testified != Verdict::Clear && !awaits_a_yes {
             match self.scan(window, runner).await? {
                 Ok(Verdict::Inconclusive) => {}

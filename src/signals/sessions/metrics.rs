@@ -12,7 +12,7 @@ pub const METRICS: &[Descriptor<View>] = &[
     Descriptor {
         name: "pgxact_sessions",
         labels: &["state"],
-        help: "Sessions in a transaction, each in one of active, idle_in_transaction, waiting_for_lock, waiting_for_standby.",
+        help: "Sessions in a transaction, each in one of active, idle_in_transaction, waiting_for_lock, waiting_for_standby. Parallel workers count; aborted transactions do not.",
         read: |view, out| {
             for &state in SessionState::VARIANTS {
                 out.put(&[state.label()], activity(view).map(|activity| activity.count(state)));

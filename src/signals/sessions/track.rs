@@ -1,12 +1,13 @@
 //! Counts the sessions, and times each wait across polls.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::queues::{Queue, Queues};
 use super::throughput::Throughput;
-use crate::base::position::Xid;
+use crate::base::position::{Lsn, Xid};
 use crate::base::text;
-use crate::base::time::Now;
 use crate::pg::Pid;
 use crate::sample::census::{Begun, Session, SessionState};
 use crate::sample::{Gap, Reading, Sample};
@@ -25,19 +26,39 @@ pub struct Activity {
     pub idle_in_transaction: u64,
     /// Longest first.
     pub waiters: Vec<Waiter>,
+    /// Empty until a rule asks for the blockers. The most victims first.
+    pub queues: Vec<Queue>,
+    /// When a long wait for a lock was last seen to end, or else `watched_since`.
+    pub last_moved: Instant,
+    /// Since when the polls have been unbroken.
+    pub watched_since: Instant,
 }
 
 /// A session that waits for a lock, or whose commit waits for a standby.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Waiter {
     pub pid: Pid,
     pub state: SessionState,
+    pub wait_event: Arc<str>,
     pub waited: Duration,
+    /// The end of WAL when the wait was first seen. A waiting commit's record lies before it.
+    pub wal: Option<Lsn>,
+}
+
+impl Waiter {
+    /// Workers take turns by waiting for an advisory lock, for as long as they like.
+    pub fn is_unwilling(&self) -> bool {
+        self.state == SessionState::WaitingForLock && *self.wait_event != *"advisory"
+    }
 }
 
 impl Activity {
     pub fn waiting(&self, state: SessionState) -> impl Iterator<Item = &Waiter> {
         self.waiters.iter().filter(move |waiter| waiter.state == state)
+    }
+
+    pub fn waiter(&self, pid: Pid) -> Option<&Waiter> {
+        self.waiters.iter().find(|waiter| waiter.pid == pid)
     }
 
     pub fn count(&self, state: SessionState) -> u64 {
@@ -57,6 +78,7 @@ impl Activity {
 struct Wait {
     state: SessionState,
     xid: Option<Xid>,
+    wal: Option<Lsn>,
     first_seen: Instant,
     /// How long it can have lasted by then. The server does not say when a wait began, only when its statement did.
     before: Duration,
@@ -67,6 +89,9 @@ pub struct Tracker {
     waits: HashMap<Pid, Wait>,
     /// The last poll, if it gave the sessions.
     previous: Option<Instant>,
+    watched_since: Option<Instant>,
+    last_moved: Option<Instant>,
+    queues: Queues,
     throughput: Throughput,
 }
 
@@ -80,7 +105,7 @@ impl Observe for Tracker {
         let previous = self.previous.take().filter(|_| input.continuity == Continuity::SameServer);
         let mut waits = std::mem::take(&mut self.waits);
         waits.retain(|_, _| previous.is_some());
-        let activity = input.sample.clone().and_then(|sample| self.measure(sample, &waits, previous, input.now));
+        let activity = input.sample.clone().and_then(|sample| self.measure(sample, &waits, previous, input));
         View { activity, transactions: self.throughput.observe(input) }
     }
 
@@ -108,10 +133,12 @@ impl Tracker {
         sample: &Sample,
         old: &HashMap<Pid, Wait>,
         previous: Option<Instant>,
-        now: Now,
+        &Input { cluster, now, .. }: &Input<'_>,
     ) -> Reading<Activity> {
         let sessions = &sample.sessions.as_ref()?.all;
         self.previous = Some(now.instant);
+        let watched_since = *self.watched_since.insert(previous.and(self.watched_since).unwrap_or(now.instant));
+        let wal = sample.wal.as_ref().ok().map(|wal| wal.physical);
         let count = |state| sessions.iter().filter(|session| session.state == state).count() as u64;
         let waits = |session: &&Session| {
             matches!(session.state, SessionState::WaitingForLock | SessionState::WaitingForStandby)
@@ -131,17 +158,36 @@ impl Tracker {
                 // A long statement may only just have begun to wait. Its age counts once the wait has outlasted a poll.
                 None => {
                     let before = statement_age.unwrap_or_default().min(unwatched);
-                    (Wait { state, xid, first_seen: now.instant, before }, before.min(Duration::from_secs(1)))
+                    (Wait { state, xid, wal, first_seen: now.instant, before }, before.min(Duration::from_secs(1)))
                 }
             };
             self.waits.insert(session.pid, wait);
-            waiters.push(Waiter { pid: session.pid, state, waited });
+            waiters.push(Waiter {
+                pid: session.pid,
+                state,
+                wait_event: session.wait_event.clone(),
+                waited,
+                wal: wait.wal,
+            });
         }
         waiters.sort_unstable_by_key(|waiter| (std::cmp::Reverse(waiter.waited), waiter.pid));
+        let has_ended = |(pid, wait): (&Pid, &Wait)| {
+            let was_long = wait.before + now.since(wait.first_seen) >= cluster.thresholds.lock_after / 2;
+            was_long
+                && wait.state == SessionState::WaitingForLock
+                && self.waits.get(pid).is_none_or(|now| now.first_seen != wait.first_seen)
+        };
+        if old.iter().any(has_ended) {
+            self.last_moved = Some(now.instant);
+        }
         Ok(Activity {
+            queues: self.queues.observe(sample, &waiters, now.since(watched_since), cluster, now),
+            last_moved: self.last_moved.map_or(watched_since, |moved| moved.max(watched_since)),
             active: count(SessionState::Active),
             idle_in_transaction: count(SessionState::IdleInTransaction),
             waiters,
+
+            watched_since,
         })
     }
 }

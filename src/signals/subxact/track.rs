@@ -1,5 +1,6 @@
 //! Overflow over time.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::base::position::Xid;
@@ -20,8 +21,10 @@ pub struct View {
     pub overflow: Reading<Overflow>,
     /// Absent until the signal has been read once.
     pub totals: Option<Totals>,
-    /// An overflow was seen, and has not been seen to end.
-    pub is_open: bool,
+    /// The last suspects of an overflow that has not been seen to end.
+    pub open: Option<Vec<Xid>>,
+    /// With `query_text`, what each was running when it was first suspected.
+    pub statements: HashMap<Xid, String>,
     /// How long a primary's overflows have filled half the samples, if this one shows an overflow.
     pub lasted: Option<Duration>,
     gap: Option<Gap>,
@@ -32,6 +35,7 @@ pub struct Tracker {
     totals: Option<Totals>,
     /// The last suspects of an overflow that has not been seen to end.
     open: Option<Vec<Xid>>,
+    statements: HashMap<Xid, String>,
     streak: Streak,
     /// The last reading, and whether the last poll gave it.
     read: Option<Instant>,
@@ -48,6 +52,7 @@ impl Observe for Tracker {
         let unbroken = std::mem::take(&mut self.unbroken);
         if let Ok(sample) = input.sample {
             self.follow(sample, unbroken, input);
+            self.keep_statements(sample);
         }
         let overflow = input.sample.clone().and_then(|sample| sample.overflow.clone());
         let gap = match &overflow {
@@ -56,7 +61,14 @@ impl Observe for Tracker {
             }
             overflow => overflow.as_ref().err().cloned(),
         };
-        View { overflow, totals: self.totals, is_open: self.open.is_some(), lasted: self.streak.lasted(), gap }
+        View {
+            overflow,
+            totals: self.totals,
+            open: self.open.clone(),
+            statements: self.statements.clone(),
+            lasted: self.streak.lasted(),
+            gap,
+        }
     }
 
     fn gap(view: &View) -> Option<&Gap> {
@@ -65,6 +77,16 @@ impl Observe for Tracker {
 }
 
 impl Tracker {
+    fn keep_statements(&mut self, sample: &Sample) {
+        let suspects = self.open.as_deref().unwrap_or_default();
+        self.statements.retain(|xid, _| suspects.contains(xid));
+        for backend in sample.backends.iter().flatten() {
+            if let (Some(xid), Some(query)) = (backend.xid.filter(|xid| suspects.contains(xid)), &backend.query) {
+                self.statements.entry(xid).or_insert_with(|| query.clone());
+            }
+        }
+    }
+
     fn follow(&mut self, sample: &Sample, unbroken: bool, &Input { cluster, now, .. }: &Input<'_>) {
         let Ok(overflow) = &sample.overflow else {
             if !sample.is_primary() {

@@ -2,6 +2,7 @@
 //!
 //! No number of bytes tells: a real stall can have 48 pending, and a healthy sender megabytes. Time without progress does.
 
+mod managed;
 mod metrics;
 mod retention;
 mod stall;
@@ -10,6 +11,7 @@ mod track;
 
 use std::time::Duration;
 
+pub use managed::Manager;
 pub use stream::{Stream, streams};
 pub use track::Tracker;
 
@@ -68,6 +70,10 @@ pub struct SenderView {
     pub stalled: Duration,
     /// How much of the stall counts towards a page: none for a consumer that is absent, or alive and replying.
     pub urgent: Duration,
+    /// How long ago a consumer was last seen, or the slot moved. `None` if none ever was.
+    pub absent_for: Option<Duration>,
+    /// The `application_name` of the last one.
+    pub application: Option<String>,
     pub restarts: u64,
     pub restarts_in_stall: u64,
     pub lags: Vec<Lag>,

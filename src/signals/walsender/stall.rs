@@ -73,6 +73,10 @@ pub struct Stall {
     pub restarts: u64,
     pub restarts_in_stall: u64,
     pub ever_sending: bool,
+    /// When a consumer was last there, however briefly.
+    pub last_visit: Option<Instant>,
+    /// A consumer that reads its slot with SQL shows in no other way.
+    pub last_progress: Option<Instant>,
 }
 
 pub struct Outcome {
@@ -89,11 +93,18 @@ impl Stall {
         let before = std::mem::replace(&mut self.seen, seen);
         self.ever_sending |= stream.sending().is_some();
         self.count_restart(now);
+        let came_and_went = before.inactive_since.zip(seen.inactive_since).is_some_and(|(old, new)| old != new);
+        if stream.sender.is_some() || came_and_went {
+            self.last_visit = Some(now.instant);
+        }
 
         let unsent = stream.has_unsent(wal);
         self.send.observe(unsent, seen.sent != before.sent, now);
 
         let progressed = self.has_progressed(stream.kind(), &before);
+        if progressed && self.furthest.is_some() {
+            self.last_progress = Some(now.instant);
+        }
         self.furthest = self.furthest.max(seen.acknowledged);
         let unacknowledged = match stream.sending() {
             Some(_) => unsent || seen.sent > seen.acknowledged,
@@ -118,7 +129,7 @@ impl Stall {
             let sent_more = seen.is_same_process(&before) && seen.sent > before.sent;
             let cause = self.present_cause(stream, unsent, sent_more, warn_after, now);
             self.vote(cause);
-            self.judge_urgency(stream, &before, cause, warn_after, now);
+            self.judge_urgency(&before, cause, warn_after, now);
         }
     }
 
@@ -146,16 +157,8 @@ impl Stall {
     }
 
     /// The time that counts towards a page begins when a consumer shows up, and again with each sign that it is well.
-    fn judge_urgency(
-        &mut self,
-        stream: &Stream<'_>,
-        before: &Seen,
-        cause: Option<State>,
-        warn_after: Duration,
-        now: Now,
-    ) {
-        let came_and_went = before.inactive_since.zip(self.seen.inactive_since).is_some_and(|(old, new)| old != new);
-        if stream.sender.is_some() || came_and_went {
+    fn judge_urgency(&mut self, before: &Seen, cause: Option<State>, warn_after: Duration, now: Now) {
+        if self.last_visit == Some(now.instant) {
             self.urgent_since.get_or_insert(now.instant);
         }
         // Debezium, for one, replies without confirming while its tables are quiet.

@@ -1,6 +1,6 @@
 //! Slots, walsenders and their backends, joined.
 
-use super::{Replication, Stage};
+use super::{Manager, Replication, Stage};
 use crate::base::position::Lsn;
 use crate::pg::Pid;
 use crate::sample::activity::Backend;
@@ -18,11 +18,8 @@ pub struct Stream<'a> {
 pub fn streams(sample: &Sample) -> Reading<Vec<Stream<'_>>> {
     let senders = sample.senders.as_ref()?;
     sample.backends.as_ref()?;
-    // These temporary slots have a pid in their names, which must not become a label.
-    let is_temporary = |slot: &Slot| {
-        let mut pids = ["pg_basebackup_", "pg_walreceiver_"].iter().filter_map(|prefix| slot.name.strip_prefix(prefix));
-        pids.any(|pid| pid.parse::<u32>().is_ok())
-    };
+    // The pid in such a slot's name must not become a label.
+    let is_temporary = |slot: &Slot| Manager::of(slot, sample) == Some(Manager::Process);
     let slots: Vec<_> = sample.slots.as_ref()?.iter().filter(|slot| !is_temporary(slot)).collect();
     let mut streams: Vec<_> = slots
         .iter()

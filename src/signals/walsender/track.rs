@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::retention::Retention;
 use super::stall::{Outcome, Stall};
-use super::{Forecast, Lag, SenderView, SlotView, Stage, State, Stream, View, streams};
+use super::{Forecast, Lag, Manager, SenderView, SlotView, Stage, State, Stream, View, streams};
 use crate::base::limits::SENDERS_PER_NODE;
 use crate::base::position::Lsn;
 use crate::base::time::Now;
@@ -35,6 +35,7 @@ impl Key {
 #[derive(Debug)]
 struct Consumer {
     last_seen: Instant,
+    application: Option<String>,
     stall: Stall,
     retention: Retention,
     /// Each lagging stage's position, and when WAL beyond it appeared. History is thinned later; this stays exact.
@@ -48,6 +49,7 @@ pub struct Tracker {
     previous: Option<Vec<Key>>,
     spills: Vec<(String, u64)>,
     interrupted: bool,
+    was_primary: bool,
 }
 
 impl Observe for Tracker {
@@ -60,6 +62,14 @@ impl Observe for Tracker {
         if input.continuity == Continuity::OtherCluster {
             *self = Tracker::default();
         }
+        // What used a slot on a primary does not follow when that becomes a standby.
+        if input.continuity == Continuity::SameCluster
+            && input.sample.as_ref().is_ok_and(|sample| !sample.is_primary())
+            && self.was_primary
+        {
+            self.consumers.clear();
+        }
+        self.was_primary = input.sample.as_ref().map_or(self.was_primary, |sample| sample.is_primary());
         self.measure(input)
     }
 
@@ -87,6 +97,9 @@ impl Tracker {
         for (stream, key) in streams.iter().zip(&keys) {
             let mut consumer = self.take(key, &keys, now);
             let delayed = stream.sender.is_some_and(|sender| input.peers.delayed_senders.contains(&sender.pid));
+            if stream.sender.is_some() {
+                consumer.application = Some(stream.application().into());
+            }
             consumer.stall.observe(stream, wal, delayed, warn_after, now);
             let name = match key {
                 Key::Slotless(name, _) if keys.contains(&Key::Slot(name.clone())) => format!("app:{name}"),
@@ -101,6 +114,8 @@ impl Tracker {
                 cause,
                 stalled,
                 urgent,
+                absent_for: consumer.stall.last_visit.max(consumer.stall.last_progress).map(|visit| now.since(visit)),
+                application: consumer.application.clone(),
                 restarts: consumer.stall.restarts,
                 restarts_in_stall: consumer.stall.restarts_in_stall,
                 lags: consumer.lags(stream, wal, history, now),
@@ -146,6 +161,7 @@ impl Tracker {
             Some(consumer) => Consumer { last_seen: now.instant, ..consumer },
             None => Consumer {
                 last_seen: now.instant,
+                application: None,
                 stall: Stall::default(),
                 retention: Retention::default(),
                 lagging: Vec::new(),
@@ -178,12 +194,18 @@ impl Consumer {
             // A sender that reconnects passes through the same phase as one that creates its slot.
             Some(slot) => {
                 let unused = !self.stall.ever_sending;
-                let copies_a_table = slot.name.starts_with("pg_") && slot.name.contains("_sync_");
-                slot.restart.is_none() || unused && (preparing || copies_a_table || !sample.is_primary())
+                let is_managed = match Manager::of(slot, sample) {
+                    Some(Manager::TableSync) => unused,
+                    Some(Manager::SlotSync) => true,
+                    // Patroni keeps a copy of each member's slot on every node, and advances it itself.
+                    Some(Manager::Patroni) => !sample.is_primary() && stream.sender.is_none(),
+                    _ => false,
+                };
+                slot.restart.is_none() || is_managed || unused && (preparing || !sample.is_primary())
             }
             None => preparing,
         };
-        if exempt || stream.slot.is_some_and(|slot| slot.synced && !sample.is_primary()) {
+        if exempt {
             self.stall.excuse();
             return untimed(State::Exempt);
         }

@@ -87,7 +87,7 @@ impl Node {
         standby
     }
 
-    fn empty(name: &str, flavour: &str, host: &'static str) -> Node {
+    pub(crate) fn empty(name: &str, flavour: &str, host: &'static str) -> Node {
         Node {
             name: name.into(),
             major: 0,

@@ -122,7 +122,7 @@ pub fn cpu_time(pid: i32) -> Duration {
 }
 
 /// Fields are numbered as in proc(5).
-fn stat_field(pid: i32, field: usize) -> Option<u64> {
+pub(crate) fn stat_field(pid: i32, field: usize) -> Option<u64> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     stat.rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok()
 }

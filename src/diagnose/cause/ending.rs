@@ -1,0 +1,123 @@
+//! How to end a session that is a root, and what would have ended it sooner. Both depend on what it is doing.
+
+use super::Tracer;
+use crate::base::text;
+use crate::diagnose::advice::{Advice, say};
+use crate::diagnose::nodes::Sampled;
+use crate::sample::Sample;
+use crate::sample::activity::{Backend, Process};
+
+pub struct Plan {
+    /// A predicate, as in "has been idle in its transaction for 5m".
+    pub state: String,
+    pub steps: Advice,
+    pub prevention: Option<String>,
+}
+
+pub fn plan(tracer: &Tracer<'_>, at @ (_, sample): Sampled<'_>, backend: &Backend) -> Plan {
+    let (pid, place) = (backend.pid, tracer.place(at));
+    let leave = |state: &str, step: String| Plan { state: state.into(), steps: say(step), prevention: None };
+    if backend.process == Process::Autovacuum {
+        return leave(
+            "is an autovacuum worker that does not yield, as when it prevents wraparound",
+            format!(
+                "Let autovacuum (pid {pid} on {place}) finish: if it is ended, it starts again from the beginning. pg_stat_progress_vacuum shows how far it is. Put off the work that needs its table."
+            ),
+        );
+    }
+    let mut subscriptions = sample.subscriptions.iter().flatten();
+    if let Some(subscription) = subscriptions.find(|own| own.workers.iter().any(|worker| worker.pid == pid)) {
+        return leave(
+            &format!("works for subscription \"{}\"", subscription.name),
+            format!(
+                "Let the subscription's worker (pid {pid} on {place}) finish: if it is ended, it does the same work again."
+            ),
+        );
+    }
+
+    let needs = match backend.user {
+        Some(user) if !sample.facts.superusers.contains(&user) => "pg_signal_backend and pg_read_all_stats",
+        _ => "a superuser",
+    };
+    let terminate = |opening: &str| {
+        let effect = if backend.xid.is_some() { " and roll its work back" } else { "" };
+        say(format!("{opening} pid {pid} on {place}{effect} (this needs {needs}):")).run(&signal(
+            "pg_terminate_backend",
+            backend,
+            false,
+        ))
+    };
+    let statement_age = backend.query_start.map(|start| sample.age(start));
+    let whole = || (sample.facts.major() >= 17).then(|| set_for_the_role(sample, "transaction_timeout"));
+    let (state, steps, prevention) = match (sample.idle_for(backend), statement_age) {
+        // The server acts on no timeout or cancel while it is blocked in a write.
+        _ if backend.wait_event == "ClientWrite" => (
+            "is sending to a client that does not read".into(),
+            terminate("To end"),
+            Some(
+                "To prevent it, mend the client. The server cannot time out a session while its client does not read."
+                    .into(),
+            ),
+        ),
+        (Some(idle), _) if tracer.is_old(Some(idle)) => (
+            format!("has been idle in its transaction for {}", text::duration(idle)),
+            terminate("To end"),
+            Some(set_for_the_role(sample, "idle_in_transaction_session_timeout")),
+        ),
+        (None, Some(age)) if backend.state == "active" && tracer.is_old(Some(age)) => {
+            let can_be_cancelled = backend.xid.is_none() && backend.wait_event != "ClientRead";
+            let steps = if can_be_cancelled {
+                say(format!(
+                    "To cancel the statement of pid {pid} on {place}, which has written nothing (this needs {needs}):"
+                ))
+                .run(&signal("pg_cancel_backend", backend, true))
+                .then(terminate("If that is not enough, end"))
+            } else {
+                terminate("To end")
+            };
+            let prevention = (backend.process == Process::Other)
+                .then(|| "To prevent it, set statement_timeout for the role.".into());
+            (format!("has run one statement for {}", text::duration(age)), steps, prevention)
+        }
+        _ => match backend.xact_start {
+            Some(start) => (
+                format!("has been in its transaction for {}", text::duration(sample.age(start))),
+                terminate("To end"),
+                whole(),
+            ),
+            None if backend.xid.or(backend.xmin).is_some() => {
+                ("holds a transaction open".into(), terminate("To end"), None)
+            }
+            None => ("holds the lock outside any transaction".into(), terminate("To end"), None),
+        },
+    };
+    Plan { state, steps, prevention }
+}
+
+/// We see the value that our own role has, which is usually the server's.
+fn set_for_the_role(sample: &Sample, name: &str) -> String {
+    match sample.facts.timeout(name).filter(|timeout| !timeout.is_zero()) {
+        Some(timeout) => format!(
+            "To prevent it, lower {name} (now {}) for the role, and check that the role does not override it.",
+            text::duration(timeout)
+        ),
+        None => format!("To prevent it, set {name} (now off) for the role."),
+    }
+}
+
+/// By the time someone runs this, the pid may be in another transaction or session, or its commit may wait for a standby.
+fn signal(function: &str, backend: &Backend, this_statement: bool) -> String {
+    let is = |column: &str, value: Option<String>| value.map(|value| format!("{column} = '{value}'"));
+    let statement = is("query_start", backend.query_start.map(|start| start.to_string()));
+    let transaction = is("xact_start", backend.xact_start.map(|start| start.to_string()))
+        .or_else(|| is("backend_xid", backend.xid.map(|xid| xid.short().to_string())))
+        .or_else(|| is("backend_xmin", backend.xmin.map(|xid| xid.short().to_string())));
+    let guards = [
+        is("backend_start", backend.backend_start.map(|start| start.to_string())).or_else(|| Some("false".into())),
+        statement.filter(|_| this_statement || transaction.is_none()),
+        transaction,
+        Some("wait_event IS DISTINCT FROM 'SyncRep'".into()),
+    ];
+    let guards: Vec<_> = guards.into_iter().flatten().collect();
+    format!("SELECT {function}(pid) FROM pg_stat_get_activity({}) WHERE {};", backend.pid, guards.join(" AND "))
+}

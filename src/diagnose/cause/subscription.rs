@@ -1,0 +1,188 @@
+//! A logical sender is held by its subscriber's worker, and that by its blocker or its errors.
+//!
+//! A subscriber is usually in another cluster, whose engine traces its part. The result comes here as data.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Cause, Tracer, sender};
+use crate::base::position::Lsn;
+use crate::base::text::{self, sentence};
+use crate::diagnose::Scene;
+use crate::diagnose::advice::say;
+use crate::diagnose::nodes::Sampled;
+use crate::findings::{Culprit, Kind};
+use crate::sample::replication::Slot;
+use crate::signals::subscription::{State, SubscriptionView, Trouble};
+use crate::signals::walsender::SenderView;
+
+/// How far ahead of its publisher's last sample a subscriber's can be.
+const WAL_BETWEEN_POLLS: u64 = 256 << 20;
+
+/// One subscription, as its node last showed it.
+#[derive(Debug)]
+pub struct Subscriber {
+    cluster: Arc<str>,
+    node: Arc<str>,
+    name: String,
+    slot: String,
+    received: Option<Lsn>,
+    /// Why it applies nothing, if it does not.
+    cause: Option<Cause>,
+    /// Its trouble is a finding on its own node, which pages by itself.
+    pub has_finding: bool,
+}
+
+impl fmt::Display for Subscriber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "subscription \"{}\" on {}/{}", self.name, self.cluster, self.node)
+    }
+}
+
+impl Subscriber {
+    /// Those of the scene's node. `None` if its last poll could not read them.
+    pub fn all(scene: &Scene<'_>) -> Option<Vec<Subscriber>> {
+        let (at, views) = (scene.node.sampled()?, scene.node.views.subscription.as_ref().ok()?);
+        let subscriber = |view: &SubscriptionView| {
+            let applies_nothing = |trouble: &Trouble| {
+                let is_apply =
+                    trouble.state == State::ApplyFailing || trouble.worker.is_some_and(|(_, table)| table.is_none());
+                is_apply
+                    && trouble.lasted
+                        >= scene.thresholds().walsender_warn_after.min(scene.thresholds().commit_wait_after) / 4
+            };
+            let trouble = view.trouble.filter(applies_nothing);
+            let tracer = Tracer {
+                for_others: true,
+                ..Tracer::new(scene, trouble.map(|trouble| trouble.lasted).unwrap_or_default())
+            };
+            let cause = trouble.map(|trouble| tracer.subscription(at, view, trouble));
+            Subscriber {
+                cluster: scene.cluster.name.clone(),
+                node: scene.node.config.name.clone(),
+                name: view.name.clone(),
+                slot: view.slot.clone(),
+                received: view.received,
+                cause: cause.or_else(|| (view.state == State::Disabled).then(|| tracer.disabled(at, view))),
+                has_finding: trouble.is_some() && scene.active_for(Kind::SubscriptionStuck, &view.name).is_some(),
+            }
+        };
+        Some(views.iter().map(subscriber).collect())
+    }
+}
+
+/// The subscriptions of every node that this process watches.
+#[derive(Default)]
+pub struct Subscribers {
+    /// By cluster and node, each with the time by which that node must have been polled again.
+    by_node: BTreeMap<(Arc<str>, Arc<str>), (Instant, Vec<Subscriber>)>,
+}
+
+impl Subscribers {
+    /// Without a new list the old one stays, since its slots are still spoken for, but no longer says why.
+    pub fn publish(
+        &mut self,
+        (cluster, node): (&Arc<str>, &Arc<str>),
+        subscribers: Option<Vec<Subscriber>>,
+        valid_for: Duration,
+        now: Instant,
+    ) {
+        if self.by_node.is_empty() && subscribers.as_ref().is_none_or(Vec::is_empty) {
+            return;
+        }
+        let key = (cluster.clone(), node.clone());
+        let old = self.by_node.remove(&key).map(|(_, old)| old).unwrap_or_default();
+        let forget = |old| Subscriber { cause: None, has_finding: false, ..old };
+        let subscribers = subscribers.unwrap_or_else(|| old.into_iter().map(forget).collect());
+        if !subscribers.is_empty() {
+            self.by_node.insert(key, (now + valid_for, subscribers));
+        }
+    }
+
+    /// Forgets the nodes that are no longer polled.
+    pub fn expire(&mut self, now: Instant) {
+        self.by_node.retain(|_, (until, _)| now <= *until);
+    }
+}
+
+impl<'a> Tracer<'a> {
+    /// The publisher's address is hidden from us, so a subscription is matched by its slot's name and its position.
+    pub fn subscribers_of(&self, (_, sample): Sampled<'_>, slot: &Slot) -> Vec<&'a Subscriber> {
+        let is_plausible = |received: Lsn| {
+            Some(received) >= slot.restart
+                && sample.wal.as_ref().is_ok_and(|wal| received.since(wal.physical) <= WAL_BETWEEN_POLLS)
+        };
+        let current = self.scene.subscribers.by_node.values().filter(|(until, _)| self.scene.now.instant <= *until);
+        let named = current
+            .flat_map(|(_, subscribers)| subscribers)
+            .filter(|subscriber| slot.database.is_some() && subscriber.slot == slot.name);
+        named.filter(|subscriber| subscriber.received.is_none_or(is_plausible)).collect()
+    }
+
+    /// `None` unless a watched subscriber explains it.
+    pub(super) fn subscriber(&self, at: Sampled<'a>, sender: &SenderView) -> Option<Cause> {
+        let stream = sender::stream_of(at, sender)?;
+        let subscribers = self.subscribers_of(at, stream.slot?);
+        let cause = |subscriber: &&Subscriber| {
+            let mut cause = subscriber.cause.clone()?.certain_if(subscribers.len() == 1);
+            let other_cluster =
+                Some(subscriber.cluster.to_string()).filter(|cluster| **cluster != *self.scene.cluster.name);
+            for culprit in cause.roots.iter_mut().map(|root| &mut root.culprit).chain(&mut cause.links) {
+                culprit.cluster = culprit.cluster.take().or_else(|| other_cluster.clone());
+            }
+            // Two nodes that subscribe to each other would hand one chain back and forth, a link longer each time.
+            (cause.chain.len() < 2 * super::DEEPEST).then(|| cause.after(format!("Its consumer is {subscriber}.")))
+        };
+        let causes: Vec<_> = subscribers.iter().filter_map(cause).collect();
+        (!causes.is_empty()).then(|| Cause::all(causes).via(self.stream_culprit(at, &stream)))
+    }
+
+    pub fn subscription(&self, at: Sampled<'a>, view: &SubscriptionView, trouble: Trouble) -> Cause {
+        let (name, place, lasted) = (&view.name, self.place(at), text::duration(trouble.lasted));
+        let read_the_log = |worker: &str| {
+            say(format!(
+                "Read the error in the server's log on {place}, after \"logical replication {worker} worker for subscription \"{name}\"\"."
+            ))
+        };
+        let (state, steps) = match (trouble.state, trouble.worker) {
+            (State::WaitingForLock, Some((pid, table))) => {
+                let job = if table.is_some() { "copies a table" } else { "applies changes" };
+                let told = format!("The worker that {job} for subscription \"{name}\" (pid {pid} on {place}) has waited {lasted} for a lock.");
+                return self.lock_holders(at, pid).after(told);
+            }
+            (State::SyncFailing, _) => (
+                "keeps failing to copy a table",
+                read_the_log("table synchronization").say("A row that is already in the table is the usual cause. The copy is tried again by itself once that is mended."),
+            ),
+            (State::SyncStalled, _) => (
+                "waits for the publisher to send a table",
+                say("Look on the publisher: a table's copy begins only after every writer that was open there has ended, and waits for locks on the table."),
+            ),
+            _ => (
+                "has no apply worker that lasts, as in an error loop",
+                read_the_log("apply").say("The usual causes are a key that already exists, a missing table or column, an unreachable publisher, and too few workers. It resumes by itself once that is mended."),
+            ),
+        };
+        let told = sentence(&format!("subscription \"{name}\" on {place} {state}"));
+        Cause::root(culprit(at, view), told, steps.say("Keep its slot: without it, every table must be copied again."))
+    }
+
+    fn disabled(&self, at: Sampled<'_>, view: &SubscriptionView) -> Cause {
+        let (name, place) = (&view.name, self.place(at));
+        let step = format!(
+            "Find out why subscription \"{name}\" is disabled: with disable_on_error, the log on {place} has the error. Enable it again, or drop the subscription, which drops its slot too."
+        );
+        Cause::root(culprit(at, view), format!("Subscription \"{name}\" on {place} is disabled."), say(step))
+    }
+}
+
+fn culprit((node, _): Sampled<'_>, view: &SubscriptionView) -> Culprit {
+    Culprit {
+        node: node.name().into(),
+        subscription: Some(view.name.clone()),
+        database: Some(view.database_name.clone()),
+        ..Culprit::default()
+    }
+}

@@ -1,0 +1,115 @@
+//! `commits_waiting` and `lock_queue`.
+
+use std::time::Duration;
+
+use crate::base::text;
+use crate::diagnose::Scene;
+use crate::diagnose::cause::{Cause, Tracer};
+use crate::diagnose::nodes::Sampled;
+use crate::findings::{Condition, Culprit, Judgement, Report, Severity, Unjudged};
+use crate::pg::Pid;
+use crate::sample::census::SessionState;
+use crate::sample::locks::Blocker;
+use crate::signals::sessions::{Activity, Queue};
+
+/// Blockers are looked up for a wait of this many polls, so that they are known by the time that any finding needs them.
+const POLLS_BEFORE_LOOKUP: u32 = 5;
+
+pub fn commits(scene: &Scene<'_>) -> Judgement {
+    let at @ (node, sample) = scene.sampled()?;
+    if !sample.is_primary() {
+        return Err(Unjudged::Inapplicable);
+    }
+    let activity = node.views.sessions.activity.as_ref()?;
+    let Some(longest) = activity.waiting(SessionState::WaitingForStandby).next() else { return Ok(Vec::new()) };
+    let report = (longest.waited >= scene.thresholds().commit_wait_after).then(|| {
+        let tracer = Tracer::new(scene, longest.waited);
+        let (cause, commits) = (tracer.commit(at, longest), activity.count(SessionState::WaitingForStandby));
+        let mut summary = format!(
+            "Commits wait for a synchronous standby: {commits} now, the first for {}.",
+            text::duration(longest.waited)
+        );
+        if let queued @ 1.. = tracer.victims().saturating_sub(commits) {
+            summary += &format!(" Behind their locks: {}.", text::counted(queued, "more session"));
+        }
+        summary += &cause.summary();
+        let measures = vec![("waiting_sessions", tracer.victims() as f64)];
+        Report {
+            measures,
+            ..tracer.report(&cause, Severity::Critical, summary, cause.advice().maybe(cause.prevention()))
+        }
+    });
+    Ok(vec![Condition::new("", longest.waited, report)])
+}
+
+pub fn lock_queue(scene: &Scene<'_>) -> Judgement {
+    let at @ (node, sample) = scene.sampled()?;
+    let (activity, limits) = (node.views.sessions.activity.as_ref()?, scene.thresholds());
+    let unwilling: Vec<_> = activity.waiters.iter().filter(|waiter| waiter.is_unwilling()).collect();
+    let lookup_after = (POLLS_BEFORE_LOOKUP * scene.cluster.poll_interval).min(limits.lock_after / 2);
+    let replay_waits =
+        sample.startup().is_some_and(|startup| SessionState::of(&startup.wait_event) == SessionState::WaitingForLock);
+    if replay_waits || unwilling.first().is_some_and(|longest| longest.waited >= lookup_after) {
+        scene.want(node).blockers = true;
+    }
+    // A queue that does not move is one even if its holder cannot be looked up.
+    let mut unexplained =
+        unwilling.iter().filter(|waiter| activity.queues.iter().all(|queue| !queue.victims.contains(&waiter.pid)));
+    let needed = usize::try_from(limits.lock_waiters).unwrap_or(usize::MAX).max(1);
+    let headless = unexplained.nth(needed - 1).map(|waiter| waiter.waited.min(scene.now.since(activity.last_moved)));
+    let headless = headless.map(|lasted| lasted.saturating_sub(POLLS_BEFORE_LOOKUP * scene.cluster.poll_interval));
+    let Some(lasted) = activity.queues.iter().filter_map(|queue| queue.lasted).max().max(headless) else {
+        return Ok(Vec::new());
+    };
+    let report = (lasted >= limits.lock_after.min(limits.lock_page_after)).then(|| report(scene, at, activity, lasted));
+    Ok(vec![Condition::new("", lasted, report)])
+}
+
+fn report(scene: &Scene<'_>, at @ (node, sample): Sampled<'_>, activity: &Activity, lasted: Duration) -> Report {
+    let (tracer, limits) = (Tracer::new(scene, lasted), scene.thresholds());
+    let queues: Vec<_> =
+        activity.queues.iter().filter(|queue| queue.lasted >= Some(limits.lock_after.min(lasted))).collect();
+    let trace = |queue: &&Queue| {
+        let first = queue.victims.first().and_then(|pid| Some((sample.backend(*pid)?, activity.waiter(*pid)?)));
+        let cause = tracer.blocker(at, queue.head);
+        let Some((backend, waiter)) = first else { return cause };
+        let (who, waited) = (Culprit::backend(node.name(), sample, backend).brief(), text::duration(waiter.waited));
+        cause.after(format!(
+            "First in the queue is {who}, which has waited {waited} for a lock ({}).",
+            waiter.wait_event
+        ))
+    };
+    let unknown = Cause::lost(
+        "Who holds their locks could not be looked up.",
+        "Find the head of the queue with the runbook's query. Do not end the waiters.",
+    );
+    let cause = Cause::all(queues.iter().map(trace).chain([unknown]));
+    let victims = if queues.is_empty() { activity.count(SessionState::WaitingForLock) } else { tracer.victims() };
+    let summary = format!(
+        "A queue for locks has stood for {}, and holds {}.{}",
+        text::duration(lasted),
+        text::counted(victims, "session"),
+        cause.summary()
+    );
+
+    let waits_for_a_table = |pid: &Pid| activity.waiter(*pid).is_some_and(|waiter| *waiter.wait_event == *"relation");
+    let blocks_the_rest = |queue: &&Queue| {
+        let first = queue.victims.first().copied().filter(waits_for_a_table).map(Blocker::Backend);
+        queue
+            .victims
+            .iter()
+            .filter_map(|pid| sample.blockers.get(pid))
+            .any(|blockers| !blockers.contains(&queue.head) && first.is_some_and(|first| blockers.contains(&first)))
+    };
+    let lock_timeout = queues.iter().any(blocks_the_rest).then_some("With a short lock_timeout, the statement that is first in the queue would have given up, and the rest would not have waited.");
+    let advice = cause.advice().maybe(cause.prevention()).maybe(lock_timeout);
+
+    let critical_in = limits.lock_page_after.saturating_sub(lasted);
+    let severity = if critical_in.is_zero() { Severity::Critical } else { Severity::Warning };
+    Report {
+        critical_in: Some(critical_in),
+        victims: Some(victims),
+        measures: vec![("waiting_sessions", victims as f64)],
+        ..tracer.report(&cause, severity, summary, advice)
+    }
+}

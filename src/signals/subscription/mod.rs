@@ -1,0 +1,73 @@
+//! Whether each subscription applies changes and copies its tables.
+
+mod track;
+
+pub use track::Tracker;
+
+use std::time::Duration;
+
+use super::metric::Descriptor;
+use crate::base::label::label_enum;
+use crate::base::position::Lsn;
+use crate::pg::{Oid, Pid};
+use crate::sample::Reading;
+
+label_enum! {
+    pub enum State {
+        Ok,
+        Disabled,
+        Syncing,
+        ApplyFailing,
+        WaitingForLock,
+        SyncFailing,
+        SyncStalled,
+    }
+}
+
+pub type View = Reading<Vec<SubscriptionView>>;
+
+#[derive(Debug)]
+pub struct SubscriptionView {
+    pub name: String,
+    pub database: Oid,
+    pub database_name: String,
+    pub slot: String,
+    /// A trouble shows here only once it has lasted for `walsender_warn_after`.
+    pub state: State,
+    /// The one that has lasted longest.
+    pub trouble: Option<Trouble>,
+    pub errors: Option<u64>,
+    /// The furthest that a worker was seen to have received.
+    pub received: Option<Lsn>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Trouble {
+    pub state: State,
+    pub lasted: Duration,
+    /// The worker that waits, and the table that it copies.
+    pub worker: Option<(Pid, Option<Oid>)>,
+}
+
+const METRICS: &[Descriptor<View>] = &[
+    Descriptor {
+        name: "pgxact_subscription_state",
+        labels: &["name", "database", "state"],
+        help: "1 for the current one of ok, disabled, syncing, apply_failing, waiting_for_lock, sync_failing, sync_stalled.",
+        read: |view, out| {
+            for own in view.iter().flatten() {
+                out.put(&[&own.name, &own.database_name, own.state.label()], true);
+            }
+        },
+    },
+    Descriptor {
+        name: "pgxact_subscription_errors_total",
+        labels: &["name", "database"],
+        help: "The server's count of errors in applying changes and in copying tables. PostgreSQL 15 and later.",
+        read: |view, out| {
+            for own in view.iter().flatten() {
+                out.put(&[&own.name, &own.database_name], own.errors);
+            }
+        },
+    },
+];

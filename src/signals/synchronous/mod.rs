@@ -1,0 +1,98 @@
+//! Whether a primary has the synchronous standbys that it needs.
+
+mod names;
+
+pub use names::Requirement;
+
+use super::metric::Descriptor;
+use super::{Input, Observe};
+use crate::base::position::Lsn;
+use crate::pg::Pid;
+use crate::sample::replication::Phase;
+use crate::sample::{Gap, Reading, Sample, Status};
+
+/// Absent on a standby, whose setting counts only once it is promoted.
+pub type View = Reading<Option<Quorum>>;
+
+#[derive(Debug)]
+pub struct Quorum {
+    pub requirement: Requirement,
+    /// The senders that could confirm a commit, in the order of their priority.
+    pub candidates: Vec<Candidate>,
+}
+
+#[derive(Debug)]
+pub struct Candidate {
+    pub name: String,
+    pub pid: Pid,
+    pub flush: Lsn,
+    pub replay: Option<Lsn>,
+}
+
+impl Quorum {
+    fn of(sample: &Sample) -> Reading<Quorum> {
+        let unreadable = || Gap::new(Status::Failed, "synchronous_standby_names has a form that is not known");
+        let requirement = Requirement::parse(sample.synchronous_standby_names.as_ref()?).ok_or_else(unreadable)?;
+        sample.backends.as_ref()?;
+        let mut candidates = Vec::new();
+        for sender in sample.senders.as_ref()?.iter().filter(|sender| sender.phase == Phase::Streaming) {
+            let name = sample.backend(sender.pid).map(|backend| backend.application.clone()).unwrap_or_default();
+            if let (Some(priority), Some(flush)) = (requirement.priority(&name), sender.flush) {
+                candidates.push((priority, Candidate { name, pid: sender.pid, flush, replay: sender.replay }));
+            }
+        }
+        candidates.sort_by_key(|(priority, _)| *priority);
+        Ok(Quorum { requirement, candidates: candidates.into_iter().map(|(_, candidate)| candidate).collect() })
+    }
+
+    /// The server's own `sync_state` cannot tell: under `FIRST 2`, a standby that is alone still reads `sync`.
+    pub fn missing(&self) -> usize {
+        self.requirement.needed.saturating_sub(self.candidates.len())
+    }
+
+    /// The listed names that no candidate has.
+    pub fn absent_names(&self) -> impl Iterator<Item = &str> {
+        let is_absent =
+            |name: &&str| !self.candidates.iter().any(|candidate| candidate.name.eq_ignore_ascii_case(name));
+        self.requirement.names.iter().map(String::as_str).filter(is_absent)
+    }
+
+    /// Those whose confirmation counts.
+    pub fn voters(&self) -> &[Candidate] {
+        let count = if self.requirement.any { usize::MAX } else { self.requirement.needed };
+        &self.candidates[..count.min(self.candidates.len())]
+    }
+}
+
+#[derive(Default)]
+pub struct Tracker;
+
+impl Observe for Tracker {
+    type View = View;
+
+    const HEADING: &str = "Synchronous replication";
+    const METRICS: &[Descriptor<View>] = &[Descriptor {
+        name: "pgxact_sync_standbys_missing",
+        labels: &[],
+        help: "How many more streaming standbys synchronous_standby_names needs. Primaries only.",
+        read: |view, out| out.put(&[], view.iter().flatten().next().map(|quorum| quorum.missing() as u64)),
+    }];
+
+    fn observe(&mut self, input: &Input<'_>) -> View {
+        let sample = input.sample.clone()?;
+        sample.is_primary().then(|| Quorum::of(sample)).transpose()
+    }
+
+    fn gap(view: &View) -> Option<&Gap> {
+        view.as_ref().err()
+    }
+
+    fn figure(view: &View) -> Option<String> {
+        Some(match view.as_ref().ok()? {
+            Some(Quorum { requirement: Requirement { needed: needed @ 1.., .. }, candidates }) => {
+                format!("{} streaming, of {needed} needed", candidates.len())
+            }
+            _ => "commits wait for no standby".into(),
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! Slots that some program makes and drops by itself. No operator should drop one.
+
+use crate::sample::Sample;
+use crate::sample::replication::Slot;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Manager {
+    /// It lasts as long as one process, whose pid is in its name.
+    Process,
+    TableSync,
+    /// A standby's copy of a failover slot.
+    SlotSync,
+    PostgreSQL,
+    Patroni,
+    CloudNativePg,
+}
+
+impl Manager {
+    pub fn of(slot: &Slot, sample: &Sample) -> Option<Manager> {
+        let name = slot.name.as_str();
+        let is_numbered = |prefix: &&str| name.strip_prefix(prefix).is_some_and(|pid| pid.parse::<u32>().is_ok());
+        // pg_SUBSCRIPTION_sync_TABLE_SYSTEM, or on 13 SLOT_SUBSCRIPTION_sync_TABLE.
+        let copies_a_table = name.rsplit_once("_sync_").is_some_and(|(head, tail)| {
+            head.rsplit('_').take(1).chain(tail.split('_')).all(|part| part.parse::<u64>().is_ok())
+        });
+        Some(match name {
+            _ if ["pg_basebackup_", "pg_walreceiver_", "pg_repack_"].iter().any(is_numbered) => Manager::Process,
+            _ if copies_a_table && slot.database.is_some() => Manager::TableSync,
+            _ if slot.synced && !sample.is_primary() => Manager::SlotSync,
+            "pg_conflict_detection" => Manager::PostgreSQL,
+            _ if name.starts_with("_cnpg_") => Manager::CloudNativePg,
+            // Patroni drops every slot that it has not been told of.
+            _ if sample.facts.under_patroni => Manager::Patroni,
+            _ => return None,
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Manager::Process | Manager::TableSync | Manager::SlotSync | Manager::PostgreSQL => "PostgreSQL",
+            Manager::Patroni => "Patroni",
+            Manager::CloudNativePg => "CloudNativePG",
+        }
+    }
+}
