@@ -27,8 +27,8 @@ tests:
             exp_annotations:
               summary: SLRU contention (subtransaction) on orders/db1
               description: >-
-                The subtransaction cache is under pressure, which slows unrelated queries. Seen for 2m 10s. Likely
-                culprit: application "import", user "app", database "shop".
+                The subtransaction cache is under pressure, which slows unrelated queries. Seen for 2m 10s.
+                Culprit: application "import", user "app", database "shop".
               runbook_url: http://a:10187/runbooks/PgxactSlruContention
       - eval_time: 5m
         alertname: PgxactSlruContention
@@ -37,8 +37,8 @@ tests:
             exp_annotations:
               summary: SLRU contention (subtransaction) on orders/db1
               description: >-
-                The subtransaction cache is under pressure, which slows unrelated queries. Seen for 5m 10s. Likely
-                culprit: application "import", user "app", database "shop".
+                The subtransaction cache is under pressure, which slows unrelated queries. Seen for 5m 10s.
+                Culprit: application "import", user "app", database "shop".
               runbook_url: http://a:10187/runbooks/PgxactSlruContention
       - eval_time: 6m30s
         alertname: PgxactSlruContention
@@ -78,3 +78,44 @@ tests:
         exp_samples:
           - labels: '{severity="critical"}'
             value: 33
+
+  - name: suspects are counted, and give way to a certain culprit
+    interval: 1m
+    input_series:
+      - series: pgxact_build_info{instance="a:10187"}
+        values: 1x8
+      - series: pgxact_up{instance="a:10187",pg_cluster="orders",pg_node="db1"}
+        values: 1x8
+      - series: pgxact_finding{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="slru_contention",subject="subtransaction",severity="critical"}
+        values: 1x3
+      - series: pgxact_finding_duration_seconds{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="slru_contention",subject="subtransaction"}
+        values: 600+60x3
+      - series: pgxact_finding_suspect_info{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="slru_contention",subject="subtransaction",user="app",database="shop",application="import"}
+        values: 1 1 stale
+      - series: pgxact_finding_suspect_info{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="slru_contention",subject="subtransaction",user="app",database="shop",application="web"}
+        values: 2 2 stale
+      - series: pgxact_finding_culprit_info{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="slru_contention",subject="subtransaction",user="app",database="shop",application="web"}
+        values: _ _ 1 1
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: PgxactSlruContention
+        exp_alerts:
+          - exp_labels:
+              {pg_cluster: orders, pg_node: db1, kind: slru_contention, subject: subtransaction, severity: critical}
+            exp_annotations:
+              summary: SLRU contention (subtransaction) on orders/db1
+              description: >-
+                The subtransaction cache is under pressure, which slows unrelated queries. Seen for 11m 0s. A suspect,
+                one of 3: application "import", user "app", database "shop".
+              runbook_url: http://a:10187/runbooks/PgxactSlruContention
+      - eval_time: 2m
+        alertname: PgxactSlruContention
+        exp_alerts:
+          - exp_labels:
+              {pg_cluster: orders, pg_node: db1, kind: slru_contention, subject: subtransaction, severity: critical}
+            exp_annotations:
+              summary: SLRU contention (subtransaction) on orders/db1
+              description: >-
+                The subtransaction cache is under pressure, which slows unrelated queries. Seen for 12m 0s. Culprit:
+                application "web", user "app", database "shop".
+              runbook_url: http://a:10187/runbooks/PgxactSlruContention

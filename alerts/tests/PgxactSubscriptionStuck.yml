@@ -1,0 +1,190 @@
+rule_files: [../pgxact.rules.yml]
+evaluation_interval: 15s
+tests:
+  - name: is quiet, fires with the finding, and resolves
+    interval: 1m
+    input_series:
+      - series: pgxact_build_info{instance="a:10187"}
+        values: 1x8
+      - series: pgxact_up{instance="a:10187",pg_cluster="orders",pg_node="db1"}
+        values: 1x8
+      - series: pgxact_finding{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",severity="warning"}
+        values: _ _ 1 1 stale
+      - series: pgxact_finding{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",severity="critical"}
+        values: _ _ _ _ 1 1 stale
+      - series: pgxact_finding_duration_seconds{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed"}
+        values: _ _ 130.7+60x3 stale
+      - series: pgxact_subscription_state{instance="a:10187",pg_cluster="orders",pg_node="db1",name="feed",database="shop",state="waiting_for_lock"}
+        values: _ _ 1 1 1 1 stale
+      - series: pgxact_subscription_state{instance="a:10187",pg_cluster="orders",pg_node="db1",name="feed",database="archive",state="ok"}
+        values: 1x8
+      - series: pgxact_subscription_state{instance="a:10187",pg_cluster="orders",pg_node="db1",name="other",database="shop",state="disabled"}
+        values: 1x8
+      - series: pgxact_finding_victims{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed"}
+        values: _ _ 1 1 1 1 stale
+      - series: pgxact_finding_culprit_info{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",user="app",database="shop",application="import"}
+        values: _ _ 1 1 1 1 stale
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: PgxactSubscriptionStuck
+        exp_alerts: []
+      - eval_time: 2m
+        alertname: PgxactSubscriptionStuck
+        exp_alerts:
+          - exp_labels: {pg_cluster: orders, pg_node: db1, kind: subscription_stuck, subject: feed, severity: warning}
+            exp_annotations:
+              summary: Subscription feed is stuck on orders/db1
+              description: >-
+                Subscription "feed" does not apply changes, or does not finish copying a table. State:
+                waiting_for_lock. Seen for 2m 10s. Sessions waiting: 1. Culprit: application "import", user "app",
+                database "shop".
+              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+      - eval_time: 5m
+        alertname: PgxactSubscriptionStuck
+        exp_alerts:
+          - exp_labels: {pg_cluster: orders, pg_node: db1, kind: subscription_stuck, subject: feed, severity: critical}
+            exp_annotations:
+              summary: Subscription feed is stuck on orders/db1
+              description: >-
+                Subscription "feed" does not apply changes, or does not finish copying a table. State:
+                waiting_for_lock. Seen for 5m 10s. Sessions waiting: 1. Culprit: application "import", user "app",
+                database "shop".
+              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+      - eval_time: 6m30s
+        alertname: PgxactSubscriptionStuck
+        exp_alerts: []
+
+  - name: an error loop names only the database
+    interval: 1m
+    input_series:
+      - series: pgxact_build_info{instance="a:10187"}
+        values: 1x8
+      - series: pgxact_up{instance="a:10187",pg_cluster="orders",pg_node="db1"}
+        values: 1x8
+      - series: pgxact_finding{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",severity="warning"}
+        values: 1
+      - series: pgxact_finding_duration_seconds{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed"}
+        values: 120
+      - series: pgxact_subscription_state{instance="a:10187",pg_cluster="orders",pg_node="db1",name="feed",database="shop",state="apply_failing"}
+        values: 1
+      - series: pgxact_finding_culprit_info{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",database="shop"}
+        values: 1
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: PgxactSubscriptionStuck
+        exp_alerts:
+          - exp_labels: {pg_cluster: orders, pg_node: db1, kind: subscription_stuck, subject: feed, severity: warning}
+            exp_annotations:
+              summary: Subscription feed is stuck on orders/db1
+              description: >-
+                Subscription "feed" does not apply changes, or does not finish copying a table. State: apply_failing.
+                Seen for 2m 0s. Culprit: database "shop".
+              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+
+  - name: suspects are counted, and give way to a certain culprit
+    interval: 1m
+    input_series:
+      - series: pgxact_build_info{instance="a:10187"}
+        values: 1x8
+      - series: pgxact_up{instance="a:10187",pg_cluster="orders",pg_node="db1"}
+        values: 1x8
+      - series: pgxact_finding{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",severity="critical"}
+        values: 1x3
+      - series: pgxact_finding_duration_seconds{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed"}
+        values: 600+60x3
+      - series: pgxact_finding_suspect_info{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",user="app",database="shop",application="import"}
+        values: 1 1 stale
+      - series: pgxact_finding_suspect_info{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",user="app",database="shop",application="web"}
+        values: 2 2 stale
+      - series: pgxact_finding_culprit_info{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",user="app",database="shop",application="web"}
+        values: _ _ 1 1
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: PgxactSubscriptionStuck
+        exp_alerts:
+          - exp_labels: {pg_cluster: orders, pg_node: db1, kind: subscription_stuck, subject: feed, severity: critical}
+            exp_annotations:
+              summary: Subscription feed is stuck on orders/db1
+              description: >-
+                Subscription "feed" does not apply changes, or does not finish copying a table. Seen for 11m 0s. A
+                suspect, one of 3: application "import", user "app", database "shop".
+              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+      - eval_time: 2m
+        alertname: PgxactSubscriptionStuck
+        exp_alerts:
+          - exp_labels: {pg_cluster: orders, pg_node: db1, kind: subscription_stuck, subject: feed, severity: critical}
+            exp_annotations:
+              summary: Subscription feed is stuck on orders/db1
+              description: >-
+                Subscription "feed" does not apply changes, or does not finish copying a table. Seen for 12m 0s.
+                Culprit: application "web", user "app", database "shop".
+              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+
+  - name: an echo is labelled, and pages once it stops being one
+    interval: 1m
+    input_series:
+      - series: pgxact_build_info{instance="a:10187"}
+        values: 1x8
+      - series: pgxact_up{instance="a:10187",pg_cluster="orders",pg_node="db1"}
+        values: 1x8
+      - series: pgxact_finding{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",severity="critical"}
+        values: 1x5
+      - series: pgxact_finding_duration_seconds{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed"}
+        values: 600+60x5
+      - series: pgxact_finding_echo{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed"}
+        values: 1 1 1 stale
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: PgxactSubscriptionStuck
+        exp_alerts:
+          - exp_labels:
+              {pg_cluster: orders, pg_node: db1, kind: subscription_stuck, subject: feed, severity: critical, role: echo}
+            exp_annotations:
+              summary: Subscription feed is stuck on orders/db1
+              description: >-
+                Subscription "feed" does not apply changes, or does not finish copying a table. Seen for 12m 0s.
+              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+      - eval_time: 4m
+        alertname: PgxactSubscriptionStuck
+        exp_alerts:
+          - exp_labels: {pg_cluster: orders, pg_node: db1, kind: subscription_stuck, subject: feed, severity: critical}
+            exp_annotations:
+              summary: Subscription feed is stuck on orders/db1
+              description: >-
+                Subscription "feed" does not apply changes, or does not finish copying a table. Seen for 14m 0s.
+              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+
+  - name: a restart of the exporter neither resolves nor repeats it
+    interval: 1m
+    input_series:
+      - series: pgxact_build_info{instance="a:10187"}
+        values: 1 1 stale _ 1x6
+      - series: pgxact_up{instance="a:10187",pg_cluster="orders",pg_node="db1"}
+        values: 1 1 stale _ 1x6
+      - series: pgxact_finding{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed",severity="critical"}
+        values: 1 1 stale _ _ _ _ 1 1 stale
+      - series: pgxact_undecided{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="*"}
+        values: _ _ _ _ 1 stale
+      - series: pgxact_undecided{instance="a:10187",pg_cluster="orders",pg_node="db1",kind="subscription_stuck",subject="feed"}
+        values: _ _ _ _ _ 1 1 stale
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: PgxactSubscriptionStuck
+        exp_alerts:
+          - exp_labels: {pg_cluster: orders, pg_node: db1, kind: subscription_stuck, subject: feed, severity: critical}
+            exp_annotations:
+              summary: Subscription feed is stuck on orders/db1
+              description: >-
+                Subscription "feed" does not apply changes, or does not finish copying a table. Held until an exporter
+                can judge it.
+              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+      - eval_time: 9m30s
+        alertname: PgxactSubscriptionStuck
+        exp_alerts: []
+    promql_expr_test:
+      # One series, present at every evaluation.
+      - expr: sum by (severity) (count_over_time(ALERTS{alertname="PgxactSubscriptionStuck"}[8m1s]))
+        eval_time: 8m
+        exp_samples:
+          - labels: '{severity="critical"}'
+            value: 33
