@@ -493,12 +493,12 @@ groups:
           description: >-
             {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
             {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
-            The standby replays WAL but refuses connections until a transaction on the primary ends. Do not restart it.
+            The standby refuses connections until it gets a snapshot from the primary. While it streams from there, restarting it cures nothing.
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
             {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
             Sessions waiting: {{ first . | value }}.{{ end }}
-            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit on the primary" }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
             {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
             {{- $who = query $suspects | sortByLabel "application" }}
             {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}

@@ -25,8 +25,8 @@ tests:
             exp_annotations:
               summary: Standby orders/db2 is blocked by a subtransaction overflow
               description: >-
-                The standby replays WAL but refuses connections until a transaction on the primary ends. Do not
-                restart it. Seen for 2m 10s. Culprit on the primary: application "import", user "app", database
+                The standby refuses connections until it gets a snapshot from the primary. While it streams from there,
+                restarting it cures nothing. Seen for 2m 10s. Culprit: application "import", user "app", database
                 "shop".
               runbook_url: http://a:10187/runbooks/PgxactStandbyBlocked
       - eval_time: 6m30s
@@ -54,8 +54,8 @@ tests:
             exp_annotations:
               summary: Standby orders/db2 is blocked by a subtransaction overflow
               description: >-
-                The standby replays WAL but refuses connections until a transaction on the primary ends. Do not
-                restart it. Held until an exporter can judge it.
+                The standby refuses connections until it gets a snapshot from the primary. While it streams from there,
+                restarting it cures nothing. Held until an exporter can judge it.
               runbook_url: http://a:10187/runbooks/PgxactStandbyBlocked
       - eval_time: 9m30s
         alertname: PgxactStandbyBlocked
@@ -89,8 +89,8 @@ tests:
             exp_annotations:
               summary: Standby orders/db2 is blocked by a subtransaction overflow
               description: >-
-                The standby replays WAL but refuses connections until a transaction on the primary ends. Do not
-                restart it. Seen for 2m 0s.
+                The standby refuses connections until it gets a snapshot from the primary. While it streams from there,
+                restarting it cures nothing. Seen for 2m 0s.
               runbook_url: http://a:10187/runbooks/PgxactStandbyBlocked
       - eval_time: 2m30s
         alertname: PgxactStandbyBlocked

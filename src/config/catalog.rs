@@ -67,9 +67,9 @@ catalog! {
         }
         alert PgxactStandbyBlocked {
             summary: "Standby $place is blocked by a subtransaction overflow",
-            description: "The standby replays WAL but refuses connections until a transaction on the primary ends. \
-                          Do not restart it.",
-            culprit: Some("Culprit on the primary"),
+            description: "The standby refuses connections until it gets a snapshot from the primary. While it streams from there, \
+                          restarting it cures nothing.",
+            culprit: Some("Culprit"),
             keep_firing_for: 25,
         }
     }

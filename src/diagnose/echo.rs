@@ -1,5 +1,7 @@
 //! One root gives one page: a finding that turns critical after another with the same root is marked as its echo.
 
+use std::time::Duration;
+
 use super::Scene;
 use super::cause::Tracer;
 use crate::findings::{Culprit, Judgement, Kind, Report, Severity, Standing};
@@ -70,6 +72,5 @@ fn is_the_subscribers(scene: &Scene<'_>, kind: Kind, subject: &str, report: &Rep
     let Some(at @ (_, sample)) = scene.node.sampled().filter(|_| kind == Kind::WalsenderStuck) else { return false };
     let Some(slot) = sample.slots.iter().flatten().find(|slot| slot.name == subject) else { return false };
     let leads_there = report.culprits.iter().any(|culprit| culprit.is_link);
-    leads_there
-        && matches!(Tracer::new(scene, Default::default()).subscribers_of(at, slot)[..], [only] if only.has_finding)
+    leads_there && Tracer::new(scene, Duration::ZERO).sole_subscriber(at, slot).is_some_and(|only| only.has_finding)
 }

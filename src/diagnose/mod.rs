@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 use strum::VariantArray;
 
-pub use cause::{Subscriber, Subscribers};
+pub use cause::{Subscribers, Subscriptions};
 pub use nodes::Nodes;
 pub use scene::Scene;
 
@@ -25,8 +25,8 @@ pub struct Diagnosis {
     pub overflow: OverflowState,
     /// A primary's answer.
     pub preflight: Option<Preflight>,
-    /// For the engines of its publishers.
-    pub subscribers: Option<Vec<Subscriber>>,
+    /// For the other clusters' engines.
+    pub subscriptions: Option<Subscriptions>,
     /// By the index of the node that is asked.
     pub wants: BTreeMap<usize, Wants>,
 }
@@ -43,6 +43,6 @@ pub fn diagnose(scene: Scene<'_>) -> Diagnosis {
     let mut judgements: Vec<_> = Kind::VARIANTS.iter().map(|&kind| (kind, judge(kind))).collect();
     echo::mark(&scene, &mut judgements);
     let overflow = if superseded { OverflowState::Over } else { rules::overflow::state(node) };
-    let (preflight, subscribers) = (preflight::preflight(&scene), Subscriber::all(&scene));
-    Diagnosis { judgements, overflow, preflight, subscribers, wants: scene.into_wants() }
+    let (preflight, subscriptions) = (preflight::preflight(&scene), Subscriptions::of(&scene));
+    Diagnosis { judgements, overflow, preflight, subscriptions, wants: scene.into_wants() }
 }

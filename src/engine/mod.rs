@@ -15,7 +15,7 @@ pub use crate::diagnose::Subscribers;
 use crate::base::time::Now;
 use crate::config::{Cluster, Node};
 use crate::diagnose::{self, Nodes, Scene, upstream};
-use crate::findings::{Change, Culprit, Ledger};
+use crate::findings::{Change, Culprit, Finding, Ledger, Severity};
 use crate::sample::Poll;
 use crate::sample::evidence::Wants;
 use crate::signals::Observed;
@@ -102,14 +102,15 @@ impl Engine {
         self.nodes.observe(index, poll, &peers, &self.config, now);
         let diagnosis =
             diagnose::diagnose(Scene::new(&self.config, &self.nodes, &self.ledgers, subscribers, index, now));
-        let valid_for = 2 * self.config.longest_poll_period();
-        subscribers.publish(
-            (&self.config.name, &self.nodes[index].config.name),
-            diagnosis.subscribers,
-            valid_for,
-            now.instant,
-        );
+        let until = now.instant + 2 * self.config.longest_poll_period();
+        subscribers.publish((&self.config.name, &self.nodes[index].config.name), diagnosis.subscriptions, until);
 
+        let is_page = |finding: &Finding| finding.severity == Severity::Critical && !finding.echo;
+        if self.ledgers[index].findings().any(|finding| finding.echo)
+            && !self.ledgers.iter().flat_map(Ledger::findings).any(is_page)
+        {
+            self.ledgers[index].end_stale_echoes();
+        }
         let (ledger, place) = (&mut self.ledgers[index], (&*self.config.name, name));
         let mut changes = ledger.update_overflow(diagnosis.overflow, place, now);
         for (kind, judgement) in diagnosis.judgements {

@@ -161,6 +161,11 @@ impl Ledger {
         change
     }
 
+    /// A stale finding is judged no more, so it must be told when the page that it echoes has ended.
+    pub fn end_stale_echoes(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.finding.echo &= !entry.finding.stale);
+    }
+
     pub fn age(&self, kind: Kind, subject: &str, now: Now) -> Option<Duration> {
         self.entries.get(&(kind, subject.to_owned())).map(|entry| entry.age(now.instant))
     }

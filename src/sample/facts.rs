@@ -20,7 +20,7 @@ pub struct Facts {
     pub superusers: BTreeSet<Oid>,
     pub databases: Names,
     pub has_subscriptions: bool,
-    /// Patroni gives the server its name and its replication settings on the command line.
+    /// Patroni gives the server its name, its `wal_level` and all of `SIZES_THAT_REPLAY_NEEDS` on the command line.
     pub under_patroni: bool,
     /// Whether the optional helper function is installed, and we may call it.
     pub helper: bool,
@@ -122,8 +122,9 @@ pub fn read_under_patroni(rows: &[Row]) -> Result<bool, BadValue> {
     for row in rows {
         from_command_line.extend((row.text(2)? == "command line").then_some(row.text(0)?));
     }
-    Ok(["cluster_name", "wal_level", "max_wal_senders"]
+    Ok(["cluster_name", "wal_level"]
         .iter()
+        .chain(&SIZES_THAT_REPLAY_NEEDS)
         .all(|name| from_command_line.iter().any(|own| own == name)))
 }
 

@@ -103,11 +103,11 @@ impl RowLockers {
     pub fn statement() -> Statement {
         const SAMPLES: u32 = 16;
         let sql = format!(
-            "SELECT m.xid, count(DISTINCT id)::float8 / least(span, {SAMPLES}) FROM (\
+            "SELECT m.xid::text, count(DISTINCT id)::float8 / least(span, {SAMPLES}) FROM (\
                SELECT span, (mxid_age('1') - k * greatest(span / {SAMPLES}, 1) + 4294967296) % 4294967296 id \
                FROM (SELECT least(max(mxid_age(datminmxid)), 20000) span FROM pg_database) d, generate_series(0, {SAMPLES} - 1) k \
                WHERE k < span OFFSET 0) ids, pg_get_multixact_members(nullif(id, 0)::text::xid) m \
-             GROUP BY m.xid, span ORDER BY 2 DESC LIMIT 50"
+             GROUP BY 1, span ORDER BY 2 DESC LIMIT 50"
         );
         Statement::rare("row_lockers", sql)
     }

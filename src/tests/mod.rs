@@ -1,6 +1,7 @@
 //! Tests of the whole program that need no server: replayed stories, and the files that are made from the source.
 
 mod alerts;
+mod causes;
 mod clusters;
 mod counters;
 mod findings;

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::*;
+use crate::sample::activity::Process;
 use crate::sample::counters::Counters;
 use crate::sample::facts::Facts;
+use crate::sample::locks::Blocker;
 use crate::sample::replication::Wal;
 use crate::sample::slru::{SUBTRANSACTION, SlruCounters};
 use crate::sample::subxact::{Method, Overflow};
@@ -112,6 +114,28 @@ impl Server {
         self.assign_xids(1);
         self.session(pid).xid = Some(xid);
         xid
+    }
+
+    pub fn backend(&mut self, pid: i32) -> &mut Backend {
+        self.backends().iter_mut().find(|backend| backend.pid == pid).unwrap()
+    }
+
+    /// Makes a backend wait for a lock that another holds.
+    pub fn waits_for(&mut self, waiter: i32, holder: Blocker) {
+        let backend = self.backend(waiter);
+        (backend.state, backend.wait_event) = ("active".into(), "relation".into());
+        self.sample.blockers.insert(waiter, vec![holder]);
+    }
+
+    /// Stops a standby's replay, whose process has pid 1.
+    pub fn stall_replay(&mut self, wait_event: &str) {
+        self.replays = false;
+        self.backends().push(Backend {
+            pid: 1,
+            process: Process::Startup,
+            wait_event: wait_event.into(),
+            ..Backend::default()
+        });
     }
 
     /// Replaces every other backend with a writer.

@@ -28,6 +28,9 @@ pub fn moved(before: &Metrics, after: &Metrics, selectors: &[&str]) {
 
 pub fn finding(finding: &Value) {
     say("Exporter", finding["summary"].as_str().unwrap());
+    for (index, sentence) in finding["chain"].as_array().unwrap().iter().enumerate() {
+        say(if index == 0 { "Why" } else { "" }, sentence.as_str().unwrap());
+    }
     for (index, step) in finding["advice"].as_str().unwrap().lines().enumerate() {
         if step.starts_with(' ') {
             println!("{:11}{step}", "")

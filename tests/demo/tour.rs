@@ -1,11 +1,12 @@
-//! The five incidents.
+//! The seven incidents.
 
 use lab::{Alerting, Exporter, Node, Signal, config_for, newest, until};
 
 use crate::narration::{ended, finding, moved, page, say, staged};
 
 const THRESHOLDS: &str = "overflow_warn_after=3s overflow_page_after=3s standby_blocked_after=3s contention_after=3s \
-                          walsender_warn_after=5s walsender_page_after=5s horizon_after=3s horizon_dead_rows=10000 resolve_after=2s";
+                          walsender_warn_after=5s walsender_page_after=5s horizon_after=3s horizon_dead_rows=10000 \
+                          lock_after=3s lock_page_after=3s commit_wait_after=3s resolve_after=2s";
 
 struct Tour {
     stack: Alerting,
@@ -37,12 +38,14 @@ pub fn run() {
     );
     println!("\nThresholds are seconds here, not minutes. Ctrl-C stops and removes everything.");
 
-    let tour = Tour { stack, exporter, standby, primary };
+    let mut tour = Tour { stack, exporter, standby, primary };
     tour.overflow();
     tour.blocked_standby();
     tour.pinned_horizon();
     tour.bulk_grant();
     tour.standby_contention();
+    tour.lock_queue();
+    tour.hung_commit();
     println!("\nThat was the tour. Its episodes are at {}", tour.exporter.url("/"));
     loop {
         tour.exporter.after_polls(1);
@@ -174,5 +177,48 @@ impl Tour {
         page(&self.stack, "PgxactSlruContention");
         writer.run("COMMIT");
         ended(&self.exporter, "The INSERT commits.");
+    }
+
+    fn lock_queue(&self) {
+        staged(
+            "6. Twenty readers queue behind a migration that is itself waiting",
+            "A report has read a table and stays idle in its transaction. ALTER TABLE waits for it, and every later reader waits for that.",
+        );
+        let before = self.exporter.after_polls(1);
+        let mut report = self.primary.session("report");
+        report.run("BEGIN; SELECT FROM elsewhere");
+        let _migration = self.primary.waiting_crowd("migration", 1, "ALTER TABLE elsewhere ADD j int", "relation");
+        let _readers = self.primary.waiting_crowd("web", 20, "SELECT FROM elsewhere", "relation");
+        let found = self.exporter.finding_where("lock_queue", |found| found["victims"] == 21);
+        moved(
+            &before,
+            &self.exporter.metrics(),
+            &["sessions pg_node=primary state=waiting_for_lock", "lock_wait_seconds pg_node=primary"],
+        );
+        finding(&found);
+        page(&self.stack, "PgxactLockQueue");
+        report.run("COMMIT");
+        ended(&self.exporter, "The report ends, and the queue runs through.");
+    }
+
+    fn hung_commit(&mut self) {
+        staged(
+            "7. A commit does not return",
+            "The standby is made synchronous, and then stops. A client inserts a row.",
+        );
+        self.primary.require_standbys("standby");
+        let before = self.exporter.after_polls(1);
+        self.standby.stop();
+        let _commit = self.primary.waiting_crowd("checkout", 1, "INSERT INTO t VALUES (1)", "SyncRep");
+        let found = self.exporter.finding("commits_waiting");
+        moved(
+            &before,
+            &self.exporter.metrics(),
+            &["sync_standbys_missing pg_node=primary", "commit_wait_seconds pg_node=primary"],
+        );
+        finding(&found);
+        page(&self.stack, "PgxactCommitsWaiting");
+        self.standby.start();
+        ended(&self.exporter, "The standby starts, and the commit returns.");
     }
 }

@@ -38,6 +38,7 @@ fn a_server_that_is_down_at_start_then_runs_then_crashes_is_followed() {
         let mut primary = Node::create(&major.to_string(), "127.0.0.1");
         let exporter = Exporter::watch(&[&primary], "blind_after=200ms");
         assert!(!assert_becomes(&exporter, "primary", "unreachable").has("last_success_timestamp_seconds"));
+        crate::advice::assert_no_statement(&exporter.finding("node_down"));
         assert!(crate::prose(&exporter.finding("node_down")).contains("Is the server running"));
         primary.start();
         exporter.until_value("up", 1.0);
@@ -80,6 +81,8 @@ fn a_lost_primarys_findings_stay_until_a_standby_is_promoted() {
     exporter.finding("node_down");
     exporter.after_polls(10);
     let finding = exporter.finding("subxact_overflow");
+    crate::advice::assert_no_statement(&finding);
+    assert!(crate::prose(&finding).contains("It was last seen at"));
     assert_eq!((&finding["stale"], &finding["culprits"][0]["pid"]), (&true.into(), &batch.pid.into()));
 
     standby.promote();

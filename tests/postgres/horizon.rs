@@ -2,7 +2,8 @@ use std::sync::{Arc, Mutex};
 
 use lab::{Exporter, Metrics, Node, Process, Session, Signal, newest, on_every_major, until};
 
-use crate::{prose, suggested_sql};
+use crate::advice::follow;
+use crate::prose;
 
 const HOLDERS: [&str; 5] = ["session", "prepared", "slot", "slot_catalog", "standby_feedback"];
 
@@ -219,7 +220,7 @@ fn slots_and_feedback_are_holders_exactly_when_vacuum_says_so() {
         });
         let metrics = assert_pinned_by(&primary, &exporter, &[], "a lost slot");
         assert!(metrics.has("walsender_state sender=cdc state=lost") && !metrics.has("slot_retained_bytes"));
-        primary.run(suggested_sql(&exporter.finding("slot_at_risk")));
+        follow(&exporter.finding("slot_at_risk"), &[&primary]);
         exporter.until_clear();
     });
 }
@@ -285,7 +286,7 @@ fn a_pinned_horizon_names_a_read_only_holder_and_the_worst_tables() {
         primary.transactions(30, "UPDATE hot SET i = n");
         exporter.finding_where("horizon_pinned", |finding| finding["severity"] == "critical");
         harmless.run("COMMIT");
-        primary.run(suggested_sql(&finding));
+        follow(&finding, &[&primary]);
         exporter.until_clear();
     });
 }
@@ -306,7 +307,7 @@ fn feedback_is_traced_to_the_session_on_the_standby() {
         [&finding["node"], &finding["subject"], &finding["culprits"][0]["node"]],
         ["primary", "standby_feedback", "standby"]
     );
-    standby.run(suggested_sql(&finding));
+    follow(&finding, &[&primary, &standby]);
     exporter.until_clear();
 }
 

@@ -1,5 +1,6 @@
 //! Incidents staged on real servers, and watched as a plain `pg_monitor` role.
 
+mod advice;
 mod blocked_standby;
 mod busy;
 mod commands;

@@ -1,5 +1,6 @@
 use lab::{Exporter, Node, newest, on_every_major};
 
+use crate::advice::{blamed_on, follow};
 use crate::prose;
 
 const CONTENTION: &str = "poll_interval=300ms contention_after=2s resolve_after=2s";
@@ -54,7 +55,7 @@ fn contention_that_shows_only_in_hits_is_blamed_on_the_overflow() {
     lab::on_oldest_and_newest(|major| {
         let primary = Node::primary(major);
         let exporter = Exporter::watch(&[&primary], CONTENTION);
-        let mut batch = primary.overflow();
+        let batch = primary.overflow();
         let load = primary.pgbench(4, "\\set i random(1000, 100000)\nINSERT INTO t VALUES (:i);\nSELECT count(*) FROM t;\nDELETE FROM t WHERE i = :i;");
 
         let finding = exporter.finding_where("slru_contention", |finding| finding["subject"] == "subtransaction");
@@ -63,7 +64,7 @@ fn contention_that_shows_only_in_hits_is_blamed_on_the_overflow() {
         // Long before overflow_warn_after.
         assert_eq!(exporter.finding("subxact_overflow")["severity"], "critical");
 
-        batch.run("COMMIT");
+        follow(&finding, &[&primary]);
         exporter.until_clear();
         drop(load);
     });
@@ -91,6 +92,6 @@ fn cache_misses_on_a_standby_are_blamed_on_the_primarys_oldest_writer() {
     });
     assert_ne!(metrics.get("subxact_overflowed pg_node=primary"), Some(1.0));
 
-    innocent.run("COMMIT");
+    follow(&blamed_on(&exporter, "slru_contention", innocent.pid), &[&primary, &standby]);
     exporter.until_clear();
 }

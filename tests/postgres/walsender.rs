@@ -1,5 +1,6 @@
 use lab::{Exporter, Metrics, Node, Signal, newest, on_every_major, signal, until};
 
+use crate::advice::assert_no_statement;
 use crate::prose;
 
 /// Longer than the second that a healthy consumer here takes to confirm.
@@ -117,6 +118,7 @@ fn a_frozen_consumer_turns_critical_even_after_its_sender_has_timed_out() {
     exporter.until_value("setting_seconds name=wal_sender_timeout", 0.5);
     let finding = exporter.finding_where("walsender_stuck", |finding| finding["severity"] == "critical");
     assert_eq!(finding["culprits"][0]["slot"], "cdc");
+    assert_no_statement(&finding);
     exporter.until_present("walsender_state state=no_consumer");
     primary.configure("wal_sender_timeout = 1min").reload();
     consumer.process.signal(Signal::SIGCONT);
@@ -172,6 +174,7 @@ fn a_bulk_grant_on_13_is_named_and_a_looping_subscription_is_one_stall() {
     let xid = primary.bulk_grant(8);
     let finding = exporter.finding_where("walsender_stuck", |finding| finding["culprits"][0]["xid"] == xid);
     assert_eq!(finding["culprits"][0]["relations"], 2_001);
+    assert_no_statement(&finding);
     assert!(
         prose(&finding).contains("Terminating the sender only restarts the work")
             && !prose(&finding).contains("pg_pathman")
@@ -211,6 +214,7 @@ fn on_13_pg_pathman_in_the_slots_database_is_noticed() {
         .run("SELECT pg_create_logical_replication_slot('cdc', 'test_decoding')");
     let exporter = Exporter::watch(&[&primary], "");
     let finding = exporter.finding("decode_stall_risk");
+    assert_no_statement(&finding);
     assert!(prose(&finding).contains("and pg_pathman") && finding["culprits"][0]["database"] == "shop");
     until("the look's connection to close", || primary.exporter_backends().len() == 1);
 }

@@ -118,3 +118,24 @@ fn two_exporters_that_disagree_on_the_culprit_give_one_alert() {
     assert_eq!(stack.prometheus.query("ALERTS").len(), 1);
     assert_eq!(pages(&stack), [["PgxactSubxactOverflow"]]);
 }
+
+#[test]
+fn a_hung_commit_and_the_queue_behind_it_are_one_page() {
+    let primary = Node::primary(newest());
+    let exporter = Exporter::watch(&[&primary], "commit_wait_after=1s lock_after=1s lock_page_after=1s");
+    let stack = Alerting::start("prometheus", &[&exporter]);
+    primary.require_standbys("gone");
+    let _commit = primary.waiting_crowd("web", 1, "BEGIN; LOCK t; INSERT INTO t VALUES (1); COMMIT", "SyncRep");
+    exporter.finding("commits_waiting");
+    let _readers = primary.waiting_crowd("reader", 5, "SELECT FROM t", "relation");
+    let page = stack.delivered("pager", "PgxactCommitsWaiting", "firing");
+    assert!(
+        description(&page).contains("application \"gone\"") && description(&page).contains("Do not cancel"),
+        "{page}"
+    );
+    assert_eq!(stack.delivered("ticket", "PgxactLockQueue", "firing")["labels"]["role"], "echo");
+
+    primary.require_standbys("");
+    stack.delivered("pager", "PgxactCommitsWaiting", "resolved");
+    assert_eq!(pages(&stack).concat(), ["PgxactCommitsWaiting"]);
+}

@@ -46,7 +46,7 @@ impl<'a> Tracer<'a> {
         let how = if sample.facts.under_patroni {
             "change the synchronous settings with patronictl edit-config".into()
         } else {
-            format!("change synchronous_standby_names on {} and reload", self.place(at))
+            format!("change synchronous_standby_names on {} and reload, as a superuser", self.place(at))
         };
         say(format!(
             "If that cannot be done in time, {how}. Naming another standby keeps commits safe. Naming none frees them too, but a failover would then lose them."

@@ -6,6 +6,7 @@ use crate::diagnose::advice::{Advice, say};
 use crate::diagnose::nodes::Sampled;
 use crate::sample::Sample;
 use crate::sample::activity::{Backend, Process};
+use crate::sample::locks::Blocker;
 
 pub struct Plan {
     /// A predicate, as in "has been idle in its transaction for 5m".
@@ -18,12 +19,17 @@ pub fn plan(tracer: &Tracer<'_>, at @ (_, sample): Sampled<'_>, backend: &Backen
     let (pid, place) = (backend.pid, tracer.place(at));
     let leave = |state: &str, step: String| Plan { state: state.into(), steps: say(step), prevention: None };
     if backend.process == Process::Autovacuum {
-        return leave(
-            "is an autovacuum worker that does not yield, as when it prevents wraparound",
-            format!(
-                "Let autovacuum (pid {pid} on {place}) finish: if it is ended, it starts again from the beginning. pg_stat_progress_vacuum shows how far it is. Put off the work that needs its table."
-            ),
+        let finish = format!(
+            "Let autovacuum (pid {pid} on {place}) finish: if it is ended, it starts again from the beginning."
         );
+        return if sample.blockers.values().flatten().any(|blocker| *blocker == Blocker::Backend(pid)) {
+            leave(
+                "is an autovacuum worker that does not yield, as when it prevents wraparound",
+                finish + " pg_stat_progress_vacuum shows how far it is. Put off the work that needs its table.",
+            )
+        } else {
+            leave("is an autovacuum worker", finish)
+        };
     }
     let mut subscriptions = sample.subscriptions.iter().flatten();
     if let Some(subscription) = subscriptions.find(|own| own.workers.iter().any(|worker| worker.pid == pid)) {

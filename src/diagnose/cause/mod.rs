@@ -19,7 +19,7 @@ use std::time::Duration;
 
 pub use overflow::overflowed;
 pub use sender::{bulk_inspection, explain};
-pub use subscription::{Subscriber, Subscribers};
+pub use subscription::{Subscribers, Subscriptions};
 
 use super::Scene;
 use super::advice::{Advice, say};

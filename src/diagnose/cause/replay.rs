@@ -114,7 +114,7 @@ impl<'a> Tracer<'a> {
         };
         match SIZES_THAT_REPLAY_NEEDS.iter().find(|name| sample.facts.number(name) < primary.facts.number(name)) {
             Some(name) => say(format!("Raise {name} on {place} to the primary's value, and restart it. Do not resume replay: that would shut it down.")),
-            None => say(format!("Unless someone still needs the pause, resume replay on {place} (this needs a superuser, or EXECUTE on the function):"))
+            None => say(format!("Unless someone still needs the pause, or its log says that a setting is too low, resume replay on {place} (this needs a superuser, or EXECUTE on the function):"))
                 .run("SELECT pg_wal_replay_resume();"),
         }
     }

@@ -31,6 +31,7 @@ impl Tracer<'_> {
     pub(super) fn dropping(&self, at: Sampled<'_>, sender: &SenderView, stream: &Stream<'_>) -> Advice {
         let Some(slot) = stream.slot else { return Advice::default() };
         match self.claim(at, sender, stream, slot) {
+            Some(claim) if slot.lost => say(format!("Rebuild the consumer of slot \"{}\" before anything is dropped: {claim}.", slot.name)),
             Some(claim) => say(format!("Keep slot \"{}\": {claim}.", slot.name)),
             None => say(format!(
                 "If nothing will need the slot again, drop it on {}. It cannot be brought back (this needs the REPLICATION attribute, or a superuser):",
@@ -63,7 +64,9 @@ impl Tracer<'_> {
         let recently =
             sender.absent_for.filter(|absent| !slot.lost && *absent < self.scene.thresholds().walsender_warn_after);
         Some(match () {
-            () if let Some(manager) = Manager::of(slot, sample) => format!("{} manages it", manager.name()),
+            () if let Some(manager) = Manager::of(slot, sample) => {
+                format!("{0} manages it. If it is not needed, have {0} drop it", manager.name())
+            }
             () if let Some(standby) = others().find(|other| upstream::is_named_for(stream, other)) => {
                 format!("it belongs to {}, a node of this cluster", standby.name())
             }

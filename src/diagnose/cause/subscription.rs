@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::{Cause, Tracer, sender};
 use crate::base::position::Lsn;
@@ -41,9 +41,21 @@ impl fmt::Display for Subscriber {
     }
 }
 
-impl Subscriber {
-    /// Those of the scene's node. `None` if its last poll could not read them.
-    pub fn all(scene: &Scene<'_>) -> Option<Vec<Subscriber>> {
+/// One node's part in logical replication.
+#[derive(Default)]
+pub struct Subscriptions {
+    subscribers: Vec<Subscriber>,
+    /// Its logical slots without a sender. A failing subscriber could belong to any that has its slot's name.
+    idle_slots: Vec<String>,
+}
+
+impl Subscriptions {
+    fn is_empty(&self) -> bool {
+        self.subscribers.is_empty() && self.idle_slots.is_empty()
+    }
+
+    /// `None` if the node's last poll could not read them.
+    pub fn of(scene: &Scene<'_>) -> Option<Subscriptions> {
         let (at, views) = (scene.node.sampled()?, scene.node.views.subscription.as_ref().ok()?);
         let subscriber = |view: &SubscriptionView| {
             let applies_nothing = |trouble: &Trouble| {
@@ -69,7 +81,15 @@ impl Subscriber {
                 has_finding: trouble.is_some() && scene.active_for(Kind::SubscriptionStuck, &view.name).is_some(),
             }
         };
-        Some(views.iter().map(subscriber).collect())
+        let idle =
+            at.1.slots
+                .iter()
+                .flatten()
+                .filter(|slot| at.1.is_primary() && slot.database.is_some() && slot.active_pid.is_none());
+        Some(Subscriptions {
+            subscribers: views.iter().map(subscriber).collect(),
+            idle_slots: idle.map(|slot| slot.name.clone()).collect(),
+        })
     }
 }
 
@@ -77,27 +97,21 @@ impl Subscriber {
 #[derive(Default)]
 pub struct Subscribers {
     /// By cluster and node, each with the time by which that node must have been polled again.
-    by_node: BTreeMap<(Arc<str>, Arc<str>), (Instant, Vec<Subscriber>)>,
+    by_node: BTreeMap<(Arc<str>, Arc<str>), (Instant, Subscriptions)>,
 }
 
 impl Subscribers {
     /// Without a new list the old one stays, since its slots are still spoken for, but no longer says why.
-    pub fn publish(
-        &mut self,
-        (cluster, node): (&Arc<str>, &Arc<str>),
-        subscribers: Option<Vec<Subscriber>>,
-        valid_for: Duration,
-        now: Instant,
-    ) {
-        if self.by_node.is_empty() && subscribers.as_ref().is_none_or(Vec::is_empty) {
+    pub fn publish(&mut self, (cluster, node): (&Arc<str>, &Arc<str>), new: Option<Subscriptions>, until: Instant) {
+        if self.by_node.is_empty() && new.as_ref().is_none_or(Subscriptions::is_empty) {
             return;
         }
         let key = (cluster.clone(), node.clone());
-        let old = self.by_node.remove(&key).map(|(_, old)| old).unwrap_or_default();
-        let forget = |old| Subscriber { cause: None, has_finding: false, ..old };
-        let subscribers = subscribers.unwrap_or_else(|| old.into_iter().map(forget).collect());
-        if !subscribers.is_empty() {
-            self.by_node.insert(key, (now + valid_for, subscribers));
+        let mut old = self.by_node.remove(&key).map(|(_, old)| old).unwrap_or_default();
+        old.subscribers.iter_mut().for_each(|subscriber| (subscriber.cause, subscriber.has_finding) = (None, false));
+        let kept = new.unwrap_or(old);
+        if !kept.is_empty() {
+            self.by_node.insert(key, (until, kept));
         }
     }
 
@@ -109,24 +123,35 @@ impl Subscribers {
 
 impl<'a> Tracer<'a> {
     /// The publisher's address is hidden from us, so a subscription is matched by its slot's name and its position.
-    pub fn subscribers_of(&self, (_, sample): Sampled<'_>, slot: &Slot) -> Vec<&'a Subscriber> {
+    pub(super) fn subscribers_of(&self, (_, sample): Sampled<'_>, slot: &Slot) -> Vec<&'a Subscriber> {
         let is_plausible = |received: Lsn| {
             Some(received) >= slot.restart
                 && sample.wal.as_ref().is_ok_and(|wal| received.since(wal.physical) <= WAL_BETWEEN_POLLS)
         };
         let current = self.scene.subscribers.by_node.values().filter(|(until, _)| self.scene.now.instant <= *until);
         let named = current
-            .flat_map(|(_, subscribers)| subscribers)
+            .flat_map(|(_, own)| &own.subscribers)
             .filter(|subscriber| slot.database.is_some() && subscriber.slot == slot.name);
         named.filter(|subscriber| subscriber.received.is_none_or(is_plausible)).collect()
+    }
+
+    /// If no other subscription could be the slot's, and no other watched slot the subscription's.
+    pub fn sole_subscriber(&self, at: Sampled<'_>, slot: &Slot) -> Option<&'a Subscriber> {
+        let [only] = self.subscribers_of(at, slot)[..] else { return None };
+        let is_elsewhere =
+            |(cluster, node): &(Arc<str>, Arc<str>)| *cluster != self.scene.cluster.name || **node != *at.0.name();
+        let mut others = self.scene.subscribers.by_node.iter().filter(|(key, _)| is_elsewhere(key));
+        (only.received.is_some() || !others.any(|(_, (_, theirs))| theirs.idle_slots.contains(&slot.name)))
+            .then_some(only)
     }
 
     /// `None` unless a watched subscriber explains it.
     pub(super) fn subscriber(&self, at: Sampled<'a>, sender: &SenderView) -> Option<Cause> {
         let stream = sender::stream_of(at, sender)?;
-        let subscribers = self.subscribers_of(at, stream.slot?);
+        let slot = stream.slot?;
+        let subscribers = self.subscribers_of(at, slot);
         let cause = |subscriber: &&Subscriber| {
-            let mut cause = subscriber.cause.clone()?.certain_if(subscribers.len() == 1);
+            let mut cause = subscriber.cause.clone()?.certain_if(self.sole_subscriber(at, slot).is_some());
             let other_cluster =
                 Some(subscriber.cluster.to_string()).filter(|cluster| **cluster != *self.scene.cluster.name);
             for culprit in cause.roots.iter_mut().map(|root| &mut root.culprit).chain(&mut cause.links) {

@@ -27,7 +27,7 @@ pub fn at_risk(scene: &Scene<'_>) -> Judgement {
         {
             return None;
         }
-        let buy_time = Some("To buy time, raise max_slot_wal_keep_size as far as the disk allows.");
+        let buy_time = Some("To buy time, raise max_slot_wal_keep_size as far as the disk allows, as a superuser.");
         let (danger, step) = match view.forecast {
             _ if sender.state == State::Lost => ("is lost".into(), None),
             Forecast::LimitIn(Duration::ZERO) => {

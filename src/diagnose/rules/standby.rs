@@ -136,7 +136,7 @@ fn report(scene: &Scene<'_>, primary @ (node, sample): Sampled<'_>, pending: Pen
     let advice = say("Do not restart or rebuild the standby: the cause is on the primary.")
         .then(cause.advice())
         .maybe(also)
-        .say("The standby opens within 15 seconds after that, or at once after CHECKPOINT on the primary.");
+        .say("The standby opens within 15 seconds after that, or at once after a superuser runs CHECKPOINT on the primary.");
     let report = tracer.report(&cause, Severity::Critical, summary, advice);
     Report { confidence: if pending.inferred { Confidence::Inferred } else { report.confidence }, ..report }
 }

@@ -49,13 +49,16 @@ pub fn lock_queue(scene: &Scene<'_>) -> Judgement {
     let lookup_after = (POLLS_BEFORE_LOOKUP * scene.cluster.poll_interval).min(limits.lock_after / 2);
     let replay_waits =
         sample.startup().is_some_and(|startup| SessionState::of(&startup.wait_event) == SessionState::WaitingForLock);
-    if replay_waits || unwilling.first().is_some_and(|longest| longest.waited >= lookup_after) {
+    let needed = usize::try_from(limits.lock_waiters).unwrap_or(usize::MAX).max(1);
+    if replay_waits
+        || unwilling.len() >= needed
+        || unwilling.first().is_some_and(|longest| longest.waited >= lookup_after)
+    {
         scene.want(node).blockers = true;
     }
     // A queue that does not move is one even if its holder cannot be looked up.
     let mut unexplained =
         unwilling.iter().filter(|waiter| activity.queues.iter().all(|queue| !queue.victims.contains(&waiter.pid)));
-    let needed = usize::try_from(limits.lock_waiters).unwrap_or(usize::MAX).max(1);
     let headless = unexplained.nth(needed - 1).map(|waiter| waiter.waited.min(scene.now.since(activity.last_moved)));
     let headless = headless.map(|lasted| lasted.saturating_sub(POLLS_BEFORE_LOOKUP * scene.cluster.poll_interval));
     let Some(lasted) = activity.queues.iter().filter_map(|queue| queue.lasted).max().max(headless) else {

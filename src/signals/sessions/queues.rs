@@ -16,7 +16,7 @@ use crate::sample::locks::{Blocker, Blockers};
 
 const DEEPEST: usize = 64;
 /// A queue whose waiters time out and come back is short of them for a moment.
-const POLLS_SHORT: u32 = 5;
+const POLLS_SHORT: u32 = 10;
 
 #[derive(Debug)]
 pub struct Queue {
@@ -99,13 +99,25 @@ impl Queues {
         let mut behind = BTreeMap::<_, Vec<_>>::new();
         for waiter in waiters.iter().filter(|waiter| sample.blockers.contains_key(&waiter.pid)) {
             for (head, waited) in graph.heads(waiter.pid, 0) {
-                behind.entry(head).or_default().push((*waiter, waited));
+                behind.entry(head).or_default().push((*waiter, Some(waited)));
             }
         }
         let needed = usize::try_from(cluster.thresholds.lock_waiters).unwrap_or(usize::MAX).max(1);
-        let queue = |(head, victims): (Blocker, Vec<(&Waiter, Duration)>)| {
+        // Those that have just come back are taken to wait for the same transaction, until their blockers are known.
+        let newcomers: Vec<_> = waiters
+            .iter()
+            .filter(|waiter| !sample.blockers.contains_key(&waiter.pid))
+            .map(|waiter| (*waiter, None))
+            .collect();
+        for &(head, began) in self.crowded.keys().filter(|_| !newcomers.is_empty()) {
+            let (now_began, held) = self.holder(head, sample, None, now);
+            if now_began == began && held >= cluster.thresholds.lock_after {
+                behind.entry(head).or_insert_with(|| newcomers.clone());
+            }
+        }
+        let queue = |(head, victims): (Blocker, Vec<(&Waiter, Option<Duration>)>)| {
             let mut waits: Vec<_> =
-                victims.iter().filter(|(waiter, _)| waiter.is_unwilling()).map(|(_, waited)| *waited).collect();
+                victims.iter().filter(|(waiter, _)| waiter.is_unwilling()).filter_map(|(_, waited)| *waited).collect();
             waits.sort_unstable_by_key(|waited| Reverse(*waited));
             let is_for_a_row = matches!(&*victims[0].0.wait_event, "transactionid" | "tuple");
             let (began, held) = self.holder(head, sample, is_for_a_row.then_some(watched), now);

@@ -84,6 +84,38 @@ impl Node {
         self.value::<String>(&sql).parse().ok()
     }
 
+    /// Commits wait for these standbys from now on.
+    pub fn require_standbys(&self, names: &str) {
+        self.run(&format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"));
+        self.reload();
+        // The checkpointer tells the backends, so only a commit that waits shows that it has.
+        self.run("CHECKPOINT");
+    }
+
+    /// A primary whose table `t` can be published, which one that was made in single-user mode cannot.
+    pub fn publisher(major: u32) -> Node {
+        let node = Node::primary(major);
+        node.session("schema").run("DROP TABLE t; CREATE TABLE t (i int)");
+        node
+    }
+
+    /// Subscribes to table `t`, under a name that is also the slot's. `options` are CREATE SUBSCRIPTION's.
+    pub fn subscribe(&self, publisher: &Node, name: &str, options: &str) {
+        publisher.run(&format!("CREATE PUBLICATION {name} FOR TABLE t"));
+        let source = publisher.dsn_as("postgres");
+        self.run(&format!("CREATE SUBSCRIPTION {name} CONNECTION '{source}' PUBLICATION {name} {options}"));
+    }
+
+    pub fn wait_until_synced(&self) {
+        until("the first copy", || self.holds("bool_and(srsubstate = 'r') FROM pg_subscription_rel"));
+    }
+
+    /// The pids of this application's sessions.
+    pub fn pids(&self, application: &str) -> Vec<i32> {
+        let sql = format!("SELECT pid FROM pg_stat_activity WHERE application_name = '{application}'");
+        self.superuser().try_rows(&sql).unwrap().iter().map(|row| row[0].parse().unwrap()).collect()
+    }
+
     pub fn create_tables(&self, count: u32) {
         self.transactions(count, "EXECUTE format('CREATE TABLE filler_%s (i int)', n)");
     }

@@ -1,6 +1,7 @@
 //! One PostgreSQL server.
 //!
-//! Each has the superuser `postgres`, the role `pgxact` with nothing but `pg_monitor`, and `app`, who owns table `t`.
+//! Each has the superuser `postgres`, the role `pgxact` with nothing but `pg_monitor`, and `app`, who owns tables `t` and
+//! `elsewhere`. The roles `ender`, `dropper` and `resumer` each have only the privileges that one kind of advice names.
 
 use std::fmt::Debug;
 use std::fs::{self, File};
@@ -30,6 +31,12 @@ log_line_prefix = '%m [%p] %v %u '
 const SCHEMA: &str = "
 CREATE ROLE pgxact LOGIN IN ROLE pg_monitor
 CREATE ROLE app LOGIN
+CREATE ROLE ender LOGIN IN ROLE pg_signal_backend, pg_read_all_stats
+CREATE ROLE dropper LOGIN REPLICATION
+CREATE ROLE resumer LOGIN
+GRANT EXECUTE ON FUNCTION pg_wal_replay_resume() TO resumer
+CREATE TABLE elsewhere (i int)
+ALTER TABLE elsewhere OWNER TO app
 GRANT ALL ON SCHEMA public TO app
 CREATE TABLE t (i int)
 ALTER TABLE t OWNER TO app

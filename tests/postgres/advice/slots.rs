@@ -1,0 +1,92 @@
+use lab::{Exporter, Node, newest, on_oldest_and_newest};
+
+use super::*;
+use crate::prose;
+
+const MEGABYTES_OF_WAL: &str = "INSERT INTO elsewhere SELECT generate_series(1, 100000)";
+
+#[test]
+fn wal_behind_a_consumer_that_keeps_up_is_blamed_on_the_oldest_writer() {
+    on_oldest_and_newest(|major| {
+        let primary = Node::primary(major);
+        primary.logical_slot("cdc");
+        let _consumer = primary.consumer("cdc");
+        let exporter = Exporter::watch(&[&primary], "slot_retained_bytes=2000000");
+        let (readers, mut writer) = (Bystanders::on(&primary), primary.session("forgotten"));
+        writer.run("BEGIN; INSERT INTO t VALUES (1)");
+        primary.run(MEGABYTES_OF_WAL);
+        let later = Bystanders::with_a_writer(&primary);
+
+        let finding = exporter.finding_where("slot_at_risk", |finding| {
+            assert!(!prose(finding).contains("pg_drop_replication_slot"), "{finding:#}");
+            culprit_pids(finding) == [i64::from(writer.pid)]
+        });
+        assert_eq!(finding["culprits"][1]["slot"], "cdc");
+        follow(&finding, &[&primary]);
+        let waiting = exporter.finding_where("slot_at_risk", |finding| {
+            finding["culprits"][0]["pid"] != writer.pid || finding["clearing"] == true
+        });
+        assert_no_statement(&waiting);
+        [readers, later].into_iter().for_each(Bystanders::assert_unharmed);
+        exporter.until("the slot to move on", |metrics| {
+            primary.run("CHECKPOINT; INSERT INTO t VALUES (1)");
+            !metrics.has("finding")
+        });
+    });
+}
+
+#[test]
+fn only_a_slot_that_nobody_claims_is_offered_for_dropping() {
+    on_oldest_and_newest(|major| {
+        let primary = Node::primary(major);
+        let mut standby = primary.backup("standby", &["-C", "-S", "second"]);
+        standby.start();
+        primary.logical_slot("abandoned");
+        primary.run(
+            "SELECT pg_create_physical_replication_slot(name, true) FROM unnest('{_cnpg_db_3,retired}'::text[]) name",
+        );
+        let exporter = Exporter::watch(&[&primary, &standby], "walsender_warn_after=1500ms");
+        standby.stop();
+        primary.run("INSERT INTO t VALUES (1)");
+
+        let about = |slot: &str| exporter.finding_where("walsender_stuck", |finding| finding["subject"] == slot);
+        for (slot, claim) in [("second", "belongs to standby"), ("_cnpg_db_3", "CloudNativePG manages it")] {
+            assert!(prose(&about(slot)).contains(claim), "{:#}", about(slot));
+            assert_no_statement(&about(slot));
+        }
+        for slot in ["abandoned", "retired"] {
+            follow(&about(slot), &[&primary]);
+        }
+        standby.start();
+        exporter.until("the end", |metrics| {
+            metrics.select("finding").len() == 1 && metrics.has("finding subject=_cnpg_db_3")
+        });
+    });
+}
+
+#[test]
+fn feedback_is_followed_down_a_cascade() {
+    const FEEDBACK: &str = "hot_standby_feedback = on";
+    let primary = Node::primary(newest());
+    let mut middle = primary.backup("middle", &["-C", "-S", "middle"]);
+    middle.configure(FEEDBACK).start();
+    let mut leaf = middle.backup("leaf", &["-C", "-S", "leaf"]);
+    leaf.start();
+    let nodes = [&primary, &middle, &leaf];
+    let exporter = Exporter::watch(&nodes, "horizon_after=1s horizon_xids=1000");
+    let (bystanders, mut report) = (Bystanders::on(&middle), leaf.session("report"));
+    report.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    lab::until("feedback", || {
+        [&primary, &middle].iter().all(|node| node.holds("count(xmin) = 1 FROM pg_replication_slots"))
+    });
+    primary.transactions(1_500, "INSERT INTO t VALUES (1)");
+
+    let finding = blamed_on(&exporter, "horizon_pinned", report.pid);
+    assert_eq!([&finding["culprits"][0]["node"], &finding["culprits"][1]["slot"]], ["leaf", "middle"]);
+    let outside = Exporter::watch(&[&primary, &middle], "horizon_after=1s horizon_xids=1000").finding("horizon_pinned");
+    assert!(prose(&outside).contains("Look on standby \"leaf\""), "{outside:#}");
+    assert_no_statement(&outside);
+    follow(&finding, &nodes);
+    bystanders.assert_unharmed();
+    exporter.until_clear();
+}
