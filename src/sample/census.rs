@@ -14,8 +14,8 @@ use crate::base::label::label_enum;
 use crate::base::position::Xid;
 use crate::pg::{BadValue, Pid, Row};
 
-/// The server adds rows for this many of the oldest transactions that may have changed, and of the overflowed.
-const UNASKED_ROWS: usize = 8;
+/// The server adds rows for this many of the oldest overflowed transactions.
+const OVERFLOWED_ROWS: usize = 8;
 
 /// The wait events of the type `Lock`. Asking for the type too would walk the list of processes a second time.
 #[rustfmt::skip]
@@ -90,10 +90,18 @@ pub struct Census {
 }
 
 impl Census {
-    /// `since` is the server's time at the last poll. `asked` get a row in any case.
-    pub fn statement(version: u32, query_text: bool, since: Timestamp, asked: &[Pid]) -> Statement {
+    /// `since` is the server's time at the last poll. `asked` get a row, and so do the `oldest` few that may have changed.
+    pub fn statement(
+        version: u32,
+        reads_xids: bool,
+        query_text: bool,
+        since: Timestamp,
+        asked: &[Pid],
+        oldest: usize,
+    ) -> Statement {
         // While no XID is running, no backend can have a subxid.
         let subxids = match version {
+            16_00_00.. if !reads_xids => "pg_stat_get_backend_subxact(id)",
             16_00_00.. => {
                 "pg_stat_get_backend_subxact(CASE WHEN (SELECT age(pg_snapshot_xmin(pg_current_snapshot())::xid) > 0) THEN id END)"
             }
@@ -114,15 +122,15 @@ impl Census {
              ) b WHERE pid <> pg_backend_pid()) \
              SELECT {columns}, NULL::int, NULL::text, NULL::int[], NULL::int, NULL::int[] FROM (\
                (SELECT pid FROM open WHERE begun < 2 OR begun = 2 AND wait IS DISTINCT FROM 'ClientRead' \
-                ORDER BY began LIMIT {UNASKED_ROWS}) \
-               UNION (SELECT pid FROM open WHERE overflowed ORDER BY began LIMIT {UNASKED_ROWS}) \
+                ORDER BY began LIMIT $3::int) \
+               UNION (SELECT pid FROM open WHERE overflowed ORDER BY began LIMIT {OVERFLOWED_ROWS}) \
                UNION SELECT pid FROM pg_stat_get_wal_senders() UNION SELECT unnest($2::int[])\
              ) p, pg_stat_get_activity(p.pid) a \
              UNION ALL SELECT {padding} begun, wait, array_agg(pid), max(count), array_agg(pid) FILTER (WHERE overflowed) \
              FROM open GROUP BY begun, wait"
         );
         Statement {
-            arguments: vec![format!("'{since}'"), format!("'{{{}}}'", list(asked))],
+            arguments: vec![format!("'{since}'"), format!("'{{{}}}'", list(asked)), oldest.to_string()],
             ..Statement::routine("activity", sql)
         }
     }

@@ -50,6 +50,8 @@ impl Pace {
 /// A statement that failed, and sits out some polls so that it does not fill the server's log.
 struct Suspension {
     miss: Miss,
+    /// A routine statement that has been reworded gets a new chance.
+    sql: String,
     since: Instant,
     polls: u32,
 }
@@ -134,6 +136,9 @@ impl Runner {
         let mut answers = Answers::default();
         let mut rest = Vec::with_capacity(statements.len());
         for statement in statements {
+            self.suspended.retain(|name, suspension| {
+                *name != statement.name || !statement.routine || suspension.sql == statement.sql
+            });
             let is_waiting = |suspension: &&Suspension| {
                 !self.pace.is_due(Some(suspension.since), suspension.polls, Duration::from_secs(300))
             };
@@ -194,7 +199,7 @@ impl Runner {
             (Some(QueryError::Statement(error)), Some(Step::Prepare(index) | Step::Run(index)))
                 if !lost_state(&error) =>
             {
-                answers.0.push((statements[index].name, Err(self.suspend(statements[index].name, &error))));
+                answers.0.push((statements[index].name, Err(self.suspend(statements[index], &error))));
                 Ok(index + 1)
             }
             (Some(QueryError::Statement(error)), _) => {
@@ -237,7 +242,7 @@ impl Runner {
         (sql, steps)
     }
 
-    fn suspend(&mut self, name: &'static str, error: &ServerError) -> Miss {
+    fn suspend(&mut self, Statement { name, sql, .. }: &Statement, error: &ServerError) -> Miss {
         let (status, first_pause, remedy) = match error.code.as_str() {
             "42501" => (Status::Denied, 10, "; GRANT EXECUTE on it to the exporter's role"),
             "0A000" | "42883" | "42703" | "42P01" | "42704" => (Status::Unsupported, 10, ""),
@@ -246,7 +251,8 @@ impl Runner {
         let gap = Gap::new(status, format!("the {name} statement failed: {error}{remedy}"));
         let miss = Miss { gap, timed_out: matches!(error.code.as_str(), "57014" | "55P03") };
         let polls = self.suspended.get(name).map_or(first_pause, |suspension| (suspension.polls * 2).min(60));
-        self.suspended.insert(name, Suspension { miss: miss.clone(), since: Instant::now(), polls });
+        self.suspended
+            .insert(name, Suspension { miss: miss.clone(), sql: sql.to_string(), since: Instant::now(), polls });
         miss
     }
 }

@@ -53,6 +53,7 @@ pub struct Sampler {
     ownerless: Option<Xid>,
     counters_read: Option<Instant>,
     has_logical_slots: bool,
+    reads_xids: bool,
 }
 
 impl Sampler {
@@ -73,6 +74,7 @@ impl Sampler {
             ownerless: None,
             counters_read: None,
             has_logical_slots: true,
+            reads_xids: true,
         })
     }
 
@@ -84,7 +86,14 @@ impl Sampler {
         let (clock, xids, vacuums) = (Clock::statement(), Xids::statement(), activity::vacuums_statement());
         let mut asked = self.register.asked(&wants.culprits, query_text);
         asked.extend(self.blockers.unlisted());
-        let census = Census::statement(facts.version, query_text, self.register.since(), &asked);
+        let census = Census::statement(
+            facts.version,
+            self.reads_xids,
+            query_text,
+            self.register.since(),
+            &asked,
+            self.register.oldest(),
+        );
         let (prepared, slots) = (Prepared::statement(), Slot::statement(facts.version));
         let (senders, wal) = (Sender::statement(), Wal::statement());
         let counters = CounterStatements::new(&facts, self.has_logical_slots);
@@ -100,6 +109,7 @@ impl Sampler {
         let synchronous_standby_names = answers.one(&clock, Clock::read_synchronous_standby_names);
         let clock = answers.essential(&clock, Clock::read).map_err(|failure| self.runner.failure(failure))?;
         let xids = answers.one(&xids, Xids::read);
+        self.reads_xids = xids.is_ok();
         // Slots and senders are still of use when the next XID is unknown. They then show no XIDs.
         let next = xids.as_ref().ok().map(|xids| xids.next);
         let census = self.privilege(clock).and_then(|()| answers.all(&census, |rows| Census::read(rows, next)));

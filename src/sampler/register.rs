@@ -17,9 +17,12 @@ use crate::sample::{Clock, Xids};
 /// Rows that a routine poll asks for, by the reason.
 const CULPRITS: usize = 12;
 const UNTRACKED: usize = 32;
+const OLDEST: usize = 8;
 const OLDEST_PINS: usize = 4;
 const OUTDATED: usize = 8;
 const IN_TURN: usize = 2;
+/// With more unchanged transactions than this, the oldest have mostly been read before, and a quarter as many are read again.
+const BUSY: usize = 64;
 /// Rows that have been outdated for this many polls are worth a statement of their own.
 const OVERDUE_POLLS: u64 = 3;
 /// A backend takes the time of a statement a moment before it publishes it.
@@ -79,8 +82,22 @@ impl Register {
     /// The first `count` that pass the test, in the order of the key.
     fn first<K: Ord>(&self, count: usize, key: impl Fn(&Entry) -> Option<K>) -> impl Iterator<Item = Pid> {
         let mut chosen: Vec<_> = self.entries.iter().filter_map(|(pid, entry)| Some((key(entry)?, *pid))).collect();
+        if chosen.len() > count {
+            chosen.select_nth_unstable(count);
+            chosen.truncate(count);
+        }
         chosen.sort_unstable();
-        chosen.into_iter().take(count).map(|(_, pid)| pid)
+        chosen.into_iter().map(|(_, pid)| pid)
+    }
+
+    fn thinned(&self, rows: usize) -> usize {
+        let known = self.entries.values().filter(|entry| entry.session.begun == Begun::Nothing);
+        if known.count() > BUSY { rows.div_ceil(4) } else { rows }
+    }
+
+    /// How many of the oldest transactions the next census should bring unasked.
+    pub fn oldest(&self) -> usize {
+        self.thinned(OLDEST)
     }
 
     /// The rows that the next census should bring.
@@ -93,9 +110,13 @@ impl Register {
         startup
             .chain(self.first(CULPRITS, |entry| is_wanted(entry).then_some(entry.read_in)))
             .chain(self.first(UNTRACKED, |entry| entry.is(Backend::is_untracked).then_some(entry.read_in)))
-            .chain(self.first(OLDEST_PINS, |entry| entry.row.as_ref()?.xmin.filter(|_| may_change(entry))))
+            .chain(
+                self.first(self.thinned(OLDEST_PINS), |entry| entry.row.as_ref()?.xmin.filter(|_| may_change(entry))),
+            )
             .chain(self.first(OUTDATED, |entry| entry.outdated_since))
-            .chain(self.first(IN_TURN, |entry| entry.row.is_some().then_some((!may_change(entry), entry.read_in))))
+            .chain(self.first(self.thinned(IN_TURN), |entry| {
+                entry.row.is_some().then_some((!may_change(entry), entry.read_in))
+            }))
             .collect()
     }
 

@@ -148,7 +148,7 @@ fn what_the_proof_cannot_see_is_inconclusive_until_the_helper_says_yes() {
         }
         let finding = exporter.finding("subxact_overflow");
         let pids: Vec<_> = finding["culprits"].as_array().unwrap().iter().map(|culprit| &culprit["pid"]).collect();
-        assert_eq!(pids, if major < 16 { vec![older.pid, batch.pid] } else { vec![batch.pid] });
+        assert_eq!(pids, if major < 16 { vec![batch.pid, older.pid] } else { vec![batch.pid] });
     });
 }
 

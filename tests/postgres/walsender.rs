@@ -173,7 +173,7 @@ fn a_bulk_grant_on_13_is_named_and_a_looping_subscription_is_one_stall() {
 
     let xid = primary.bulk_grant(8);
     let finding = exporter.finding_where("walsender_stuck", |finding| finding["culprits"][0]["xid"] == xid);
-    assert_eq!(finding["culprits"][0]["relations"], 2_001);
+    assert_eq!(finding["culprits"][0]["relations"], 2_002);
     assert_no_statement(&finding);
     assert!(
         prose(&finding).contains("Terminating the sender only restarts the work")

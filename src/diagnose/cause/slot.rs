@@ -10,6 +10,9 @@ use crate::sample::replication::Slot;
 use crate::signals::Observed;
 use crate::signals::walsender::{Manager, SenderView, Stream};
 
+/// Of `walsender_warn_after`. A consumer that keeps failing is connected in about one poll of a hundred.
+const PERIODS_UNUSED: u32 = 30;
+
 /// The name under which `synchronous_standby_names` lists this stream's consumer.
 pub fn synchronous_name(node: &Observed, stream: &Stream<'_>) -> Option<String> {
     let slot = stream.slot.map(|slot| slot.name.as_str());
@@ -61,8 +64,9 @@ impl Tracer<'_> {
             let has_another_slot = other.last_seen.as_ref().is_some_and(|seen| seen.upstream_slot.is_some());
             may_be_a_standby && !has_another_slot && upstream::source_of(other, nodes).is_none()
         };
-        let recently =
-            sender.absent_for.filter(|absent| !slot.lost && *absent < self.scene.thresholds().walsender_warn_after);
+        let recently = sender
+            .absent_for
+            .filter(|absent| !slot.lost && *absent < PERIODS_UNUSED * self.scene.thresholds().walsender_warn_after);
         Some(match () {
             () if let Some(manager) = Manager::of(slot, sample) => {
                 format!("{0} manages it. If it is not needed, have {0} drop it", manager.name())

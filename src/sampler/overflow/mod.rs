@@ -249,7 +249,7 @@ fn window(xids: &Xids, writers: &[Writer<'_>], writers_known: bool, new_from: Xi
 
 async fn on_standby(sample: &Sample, runner: &mut Runner) -> Result<Reading<Overflow>, Failure> {
     if !sample.facts.helper {
-        let reason = "optional on a standby; to add it, see pgxact-exporter setup-sql --helper";
+        let reason = "optional on a standby; see pgxact-exporter setup-sql --helper";
         return Ok(Err(Gap::new(Status::Unsupported, reason)));
     }
     Ok(ask_helper(runner).await?.map(|overflowed| Overflow {
