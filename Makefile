@@ -1,6 +1,6 @@
 # The README explains these. tests/fetch-tools puts the programs that they need into a cache folder.
 
-.PHONY: demo test soak bench docs lint
+.PHONY: demo test soak gauntlet bench docs lint
 
 SEED ?= 1
 RELEASE = $${CARGO_TARGET_DIR:-$(CURDIR)/target}/release/pgxact-exporter
@@ -19,6 +19,10 @@ soak:
 	cargo build --locked --release
 	PGXACT_BINARY="$(RELEASE)" PGXACT_SOAK=$(or $(DURATION),20m) PGXACT_SEED=$(SEED) \
 		cargo test --locked --test soak -- --nocapture
+
+gauntlet:
+	@tests/fetch-tools postgresql
+	PGXACT_GAUNTLET=$(or $(DURATION),20m) PGXACT_SEED=$(SEED) cargo test --locked --test gauntlet -- --nocapture
 
 bench:
 	@tests/fetch-tools postgresql-13 postgresql-15 postgresql-18 postgres_exporter pg_exporter

@@ -147,6 +147,43 @@ groups:
             {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
             /runbooks/PgxactLockQueue
 
+      - alert: PgxactOverflowRecurring
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="overflow_recurring"} unless ignoring (severity) pgxact_finding_echo
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="overflow_recurring"}
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="overflow_recurring"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: Short subtransaction overflows keep coming on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            Transactions keep passing 64 subtransactions, each for a short time. Ending one cures nothing: the code that makes them must change.
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Top offender" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- end }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactOverflowRecurring
+
       - alert: PgxactSlruContention
         expr: |
           (
@@ -224,6 +261,33 @@ groups:
             {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
             /runbooks/PgxactWalsenderStuck
 
+      - alert: PgxactStandbyDetached
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="standby_detached"} unless ignoring (severity) pgxact_finding_echo
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="standby_detached"}
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="standby_detached"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: Standby {{ $labels.pg_cluster }}/{{ $labels.pg_node }} has stopped following its primary
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            The standby neither streams nor replays. Its reads are stale, and a failover to it would lose data.
+            {{- with printf "max(pgxact_standby_behind_bytes{%s})" $node | query }}
+            Behind by {{ first . | value | humanize1024 }}B.{{ end }}
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactStandbyDetached
+
       - alert: PgxactSubscriptionStuck
         expr: |
           (
@@ -263,6 +327,45 @@ groups:
             http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
             {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
             /runbooks/PgxactSubscriptionStuck
+
+      - alert: PgxactWraparoundRisk
+        expr: |
+          (
+            max without (instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica) (
+              pgxact_finding{kind="wraparound_risk"} unless ignoring (severity) pgxact_finding_echo
+            )
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="wraparound_risk"}
+            or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="wraparound_risk"}
+          )
+          unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
+        keep_firing_for: 10s
+        annotations:
+          summary: Wraparound ({{ $labels.subject }}) is near on {{ $labels.pg_cluster }}/{{ $labels.pg_node }}
+          description: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "{%s,kind=%+q,subject=%+q}" $node $labels.kind $labels.subject -}}
+            At the limit of {{ $labels.subject }} the server refuses writes.
+            {{- with printf "max(pgxact_wraparound_used_ratio{%s,kind=%+q})" $node $labels.subject | query }}
+            Used: {{ first . | value | humanizePercentage }}.{{ end }}
+            {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
+            Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
+            {{- with printf "max(pgxact_finding_victims%s) > 0" $finding | query }}
+            Sessions waiting: {{ first . | value }}.{{ end }}
+            {{- $who := print "pgxact_finding_culprit_info" $finding | query }}{{ $word := "Culprit" }}
+            {{- if not $who }}{{ $suspects := print "pgxact_finding_suspect_info" $finding }}
+            {{- $who = query $suspects | sortByLabel "application" }}
+            {{- with printf "max(sum without (user, database, application) (%s))" $suspects | query }}
+            {{- $word = printf "A suspect, one of %.0f" (first . | value) }}{{ end }}{{ end }}
+            {{- with $who | sortByLabel "instance" }}{{ with (first .).Labels }}{{ if or .application .user .database }}
+            {{ $word }}: {{ if .user }}{{ printf "application %q, user %q" .application .user }}
+            {{- else if .application }}{{ printf "application %q" .application }}{{ end }}
+            {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
+            {{- end }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
+            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
+            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            /runbooks/PgxactWraparoundRisk
 
       - alert: PgxactHorizonPinned
         expr: |

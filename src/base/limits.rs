@@ -16,6 +16,8 @@ pub const NAME_BYTES: usize = 256;
 pub const MESSAGE_BYTES: usize = 2 << 20;
 pub const ROWS_PER_STATEMENT: usize = 300_000;
 pub const NAMES_PER_NODE: usize = 1_000;
+/// Whose rows and transactions are counted.
+pub const DATABASES_PER_NODE: usize = 10_000;
 pub const SENDERS_PER_NODE: usize = 200;
 pub const CULPRITS_PER_FINDING: usize = 10;
 pub const STATEMENTS_PER_CULPRIT: usize = 5;

@@ -40,15 +40,20 @@ impl Streak {
     /// `elapsed` is the time that this sample vouches for. `most_credit` caps the credit, so that a long streak still
     /// ends after that many clear samples.
     pub fn observe(&mut self, holds: bool, elapsed: Duration, most_credit: u32) {
+        self.observe_strictly(holds, elapsed, most_credit, 1);
+    }
+
+    /// For a run in which each clear sample must be outweighed by `miss_cost` that hold.
+    pub fn observe_strictly(&mut self, holds: bool, elapsed: Duration, most_credit: u32, miss_cost: u32) {
         self.lasted = self.lasted.map(|lasted| lasted + elapsed);
         self.holds = holds;
         if holds {
             self.lasted.get_or_insert_default();
             self.credit = (self.credit + 1).min(most_credit.max(1));
-        } else if let Some(credit) = self.credit.checked_sub(1) {
+        } else if let Some(credit) = self.credit.checked_sub(miss_cost) {
             self.credit = credit;
         } else {
-            self.lasted = None;
+            *self = Streak::default();
         }
     }
 

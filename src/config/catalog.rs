@@ -77,7 +77,7 @@ catalog! {
     SubxactOverflow {
         rule: "On a primary. Warning after {overflow_warn_after}. Critical after {overflow_page_after}, or at once \
                while it causes subtransaction contention or blocks a standby. Short overflows count as one while \
-               they fill half the samples",
+               they fill three quarters of the samples",
         thresholds {
             overflow_warn_after: Duration = duration("30s"),
             overflow_page_after: Duration = duration("5m"),
@@ -88,6 +88,22 @@ catalog! {
                           that starts may refuse connections.",
             culprit: Some("Culprit"),
             keep_firing_for: 20,
+        }
+    }
+
+    OverflowRecurring {
+        rule: "Warning when three or more short overflows fill {overflow_share} of the last {overflow_share_over}. One is \
+               short if it ends before it would be a warning",
+        thresholds {
+            overflow_share: f64 = share(0.1),
+            overflow_share_over: Duration = duration("10m"),
+        }
+        alert PgxactOverflowRecurring {
+            summary: "Short subtransaction overflows keep coming on $place",
+            description: "Transactions keep passing 64 subtransactions, each for a short time. Ending one cures nothing: \
+                          the code that makes them must change.",
+            culprit: Some("Top offender"),
+            keep_firing_for: 10,
         }
     }
 
@@ -113,7 +129,7 @@ catalog! {
 
     WalsenderStuck {
         rule: "Warning after {walsender_warn_after} without progress. Critical after {walsender_page_after}, counted \
-               from when a consumer was first seen in the stall, or from its last reply",
+               from when a consumer was first seen in the stall, or from its last sign of life",
         thresholds {
             walsender_warn_after: Duration = duration("2m"),
             walsender_page_after: Duration = duration("10m"),
@@ -125,6 +141,21 @@ catalog! {
                 {{- with printf "pgxact_walsender_state%s" $sender | query | sortByLabel "instance" }}
                 State: {{ first . | label "state" }}.{{ end }}"#,
             culprit: Some("Culprit"),
+            keep_firing_for: 10,
+        }
+    }
+
+    StandbyDetached {
+        rule: "A watched standby, open or not, that neither streams nor replays while its primary moves on. Warning \
+               after {walsender_warn_after}. Critical after {walsender_page_after}, unless it has never been seen \
+               open or streaming",
+        thresholds {}
+        alert PgxactStandbyDetached {
+            summary: "Standby $place has stopped following its primary",
+            description: r#"The standby neither streams nor replays. Its reads are stale, and a failover to it would lose data.
+                {{- with printf "max(pgxact_standby_behind_bytes{%s})" $node | query }}
+                Behind by {{ first . | value | humanize1024 }}B.{{ end }}"#,
+            culprit: None,
             keep_firing_for: 10,
         }
     }
@@ -165,6 +196,24 @@ catalog! {
     DecodeStallRisk {
         rule: "Info: on 13, a logical slot whose database has 2,000 relations or pg_pathman",
         thresholds {}
+    }
+
+    WraparoundRisk {
+        rule: "On a primary, for XIDs, multixacts and multixact members. Warning at {wraparound_warn_share} of the \
+               limit. Critical at {wraparound_page_share}, or when a warning is under a day from the limit at the \
+               present rate",
+        thresholds {
+            wraparound_warn_share: f64 = share(0.5),
+            wraparound_page_share: f64 = share(0.75),
+        }
+        alert PgxactWraparoundRisk {
+            summary: "Wraparound ({{ $labels.subject }}) is near on $place",
+            description: r#"At the limit of {{ $labels.subject }} the server refuses writes.
+                {{- with printf "max(pgxact_wraparound_used_ratio{%s,kind=%+q})" $node $labels.subject | query }}
+                Used: {{ first . | value | humanizePercentage }}.{{ end }}"#,
+            culprit: Some("Culprit"),
+            keep_firing_for: 10,
+        }
     }
 
     HorizonPinned {

@@ -60,7 +60,10 @@ pub fn mark(scene: &Scene<'_>, judgements: &mut [(Kind, Judgement)]) {
         // A root can be out of sight for a poll, as just after it has ended.
         let shares_its_roots =
             if own.is_empty() { was_echo && others().next().is_some() } else { own.iter().all(has_paged) };
-        report.echo = shares_its_roots || is_the_subscribers(scene, kind, subject, report);
+        // That finding already says that the standby has no upstream.
+        let is_blocked = kind == Kind::StandbyDetached
+            && pages.iter().any(|page| page.identity == (Kind::StandbyBlocked, identity.1, ""));
+        report.echo = shares_its_roots || is_blocked || is_the_subscribers(scene, kind, subject, report);
         if !report.echo && !report.premature {
             pages.push(Page { identity, roots: own });
         }

@@ -33,16 +33,19 @@ pub struct Diagnosis {
 
 pub fn diagnose(scene: Scene<'_>) -> Diagnosis {
     let node = scene.node;
-    let superseded = node.is_lost_primary() && scene.nodes.primaries().any(|(other, _)| node.is_superseded_by(other));
+    let superseded =
+        node.is_lost_primary() && scene.nodes.primaries().any(|(other, _)| node.is_superseded_by(other, scene.cluster));
     // What a lost primary's transactions did ends when another takes its place. That it does not answer remains.
     let judge = |kind| match kind {
+        _ if node.twin_of.is_some() => Err(Unjudged::Inapplicable),
         Kind::NodeDown | Kind::StandbyBlocked => rules::judge(kind, &scene),
         _ if superseded => Err(Unjudged::Inapplicable),
         _ => rules::judge(kind, &scene),
     };
     let mut judgements: Vec<_> = Kind::VARIANTS.iter().map(|&kind| (kind, judge(kind))).collect();
     echo::mark(&scene, &mut judgements);
-    let overflow = if superseded { OverflowState::Over } else { rules::overflow::state(node) };
+    let overflow =
+        if superseded || node.twin_of.is_some() { OverflowState::Over } else { rules::overflow::state(node) };
     let (preflight, subscriptions) = (preflight::preflight(&scene), Subscriptions::of(&scene));
     Diagnosis { judgements, overflow, preflight, subscriptions, wants: scene.into_wants() }
 }

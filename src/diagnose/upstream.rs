@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::Nodes;
 use super::nodes::Sampled;
+use super::{Nodes, Subscribers};
 use crate::base::time::Now;
 use crate::pg::{Failure, NodeState, Pid};
 use crate::sample::replication::Phase;
@@ -17,18 +17,45 @@ const CAUGHT_UP_TIME: Duration = Duration::from_secs(30);
 const CAUGHT_UP_BYTES: u64 = 64 << 20;
 const LONGEST_CASCADE: usize = 8;
 
-pub fn peers(nodes: &Nodes, node: &Observed, poll: &Poll, now: Now) -> Peers {
+pub fn peers(nodes: &Nodes, subscribers: &Subscribers, node: &Observed, poll: &Poll, now: Now) -> Peers {
+    let is_standby = match poll {
+        Ok(sample) => !sample.is_primary(),
+        Err(failure) => {
+            (failure.state.is_recovering() || failure.state == NodeState::HotStandbyOff) && !node.was_primary()
+        }
+    };
+    let followed = is_standby.then(|| followed_primary(node, nodes)).flatten();
+    let primary =
+        followed.and_then(|(primary, sample)| Some((primary.config.name.clone(), sample.wal.as_ref().ok()?.physical)));
+    let is_fed = (poll.is_err() && primary.is_some())
+        .then(|| source_of(node, nodes).or_else(|| feeder_of(node, nodes)).is_some());
+    let known = Peers { primary, is_fed, ..Peers::default() };
     match poll {
-        Ok(sample) => Peers { delayed_senders: delayed_senders(nodes, (node, sample)), ..Peers::default() },
+        Ok(sample) => Peers {
+            delayed_senders: delayed_senders(nodes, (node, sample)),
+            applying_slots: subscribers.applying(sample, now),
+            ..known
+        },
         Err(failure) if failure.state.is_recovering() => {
             let primary = primary_of(node, nodes);
             Peers {
                 infers_pending: is_pending(nodes, node, failure, primary.map(|(_, sample)| sample), now),
                 primary_next: primary.and_then(|(primary, _)| primary.views.horizon.next_xid),
-                delayed_senders: Vec::new(),
+                ..known
             }
         }
-        Err(_) => Peers::default(),
+        Err(_) => known,
+    }
+}
+
+/// The primary that it should follow, even if it no longer streams.
+fn followed_primary<'a>(standby: &Observed, nodes: &'a Nodes) -> Option<Sampled<'a>> {
+    let last = standby.views.standby.primary.as_ref().and_then(|name| nodes[nodes.index_of(name)?].sampled());
+    let mut related =
+        nodes.primaries().filter(|(node, _)| node.name() != standby.name() && node.may_share_data_with(standby));
+    match (related.next(), related.next()) {
+        (only, None) => only,
+        _ => feeder_of(standby, nodes).or(last.filter(|(_, sample)| sample.is_primary())),
     }
 }
 
@@ -88,7 +115,9 @@ pub fn primary_of<'a>(standby: &Observed, nodes: &'a Nodes) -> Option<Sampled<'a
 
 /// The watched standby at the other end of this sender.
 pub fn standby_of<'a>(stream: &Stream<'_>, upstream: Sampled<'_>, nodes: &'a Nodes) -> Option<&'a Observed> {
-    let standbys = || nodes.iter().filter(|node| node.name() != upstream.0.name() && !node.was_primary());
+    let standbys = || {
+        nodes.iter().filter(|node| node.name() != upstream.0.name() && !node.was_primary() && node.twin_of.is_none())
+    };
     let could_be =
         |node: &&Observed| senders_of(node, node.address, upstream, nodes).iter().any(|own| own.pid() == stream.pid());
     let mut candidates: Vec<_> = standbys().filter(|node| is_named_for(stream, node)).collect();
@@ -114,10 +143,11 @@ pub fn standby_of<'a>(stream: &Stream<'_>, upstream: Sampled<'_>, nodes: &'a Nod
 
 /// Before 18, a standby that waits for a snapshot says the same as one that is not yet consistent.
 fn is_pending(nodes: &Nodes, standby: &Observed, failure: &Failure, primary: Option<&Sample>, now: Now) -> bool {
-    if !matches!(failure.state, NodeState::NotConsistent | NodeState::Starting) {
+    let is_unreadable = failure.state == NodeState::NotConsistent && !failure.is_understood;
+    if is_unreadable || !matches!(failure.state, NodeState::NotConsistent | NodeState::Starting) {
         return false;
     }
-    let inferred_before = standby.views.standby.pending.filter(|pending| pending.inferred);
+    let inferred_before = standby.views.standby.last_pending.filter(|pending| pending.inferred);
     let Some(primary) = primary else { return inferred_before.is_some() };
     let refusal_is_ambiguous = match primary.facts.major() {
         ..=13 => true,

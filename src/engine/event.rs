@@ -49,7 +49,9 @@ pub fn changes(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<Event> {
     if before.server.as_ref().is_none_or(|old| old.role != server.role) {
         events.push(Event::Sampling { role: server.role, version: server.facts.release() });
     }
-    if before.server.as_ref().is_none_or(|old| !Arc::ptr_eq(&old.facts, &server.facts)) {
+    if before.server.as_ref().is_none_or(|old| !Arc::ptr_eq(&old.facts, &server.facts))
+        || before.twin_of != after.twin_of
+    {
         let known = before.notes();
         events.extend(after.notes().into_iter().filter(|note| !known.contains(note)).map(Event::Note));
     }

@@ -18,7 +18,7 @@ use crate::diagnose::{self, Nodes, Scene, upstream};
 use crate::findings::{Change, Culprit, Finding, Ledger, Severity};
 use crate::sample::Poll;
 use crate::sample::evidence::Wants;
-use crate::signals::Observed;
+use crate::signals::{Alternation, Observed};
 use snapshot::Polls;
 
 pub struct Engine {
@@ -97,9 +97,17 @@ impl Engine {
         now: Now,
     ) -> Option<Step> {
         let index = self.nodes.index_of(name)?;
+        let (poll, began_to_alternate) = self.nodes.screen(index, poll, &self.config, now);
         let polls = self.snapshots[index].polls.after(&poll, timing, &self.config, now);
-        let peers = upstream::peers(&self.nodes, &self.nodes[index], &poll, now);
+        let peers = upstream::peers(&self.nodes, subscribers, &self.nodes[index], &poll, now);
         self.nodes.observe(index, poll, &peers, &self.config, now);
+        let mut changes = Vec::new();
+        if began_to_alternate {
+            changes = self.ledgers[index].withdraw(Alternation::period(&self.config), now);
+        }
+        if let Some(unwatched) = self.nodes[index].views.subxact.unwatched {
+            changes.extend(self.ledgers[index].pass_over_overflow(unwatched, now));
+        }
         let diagnosis =
             diagnose::diagnose(Scene::new(&self.config, &self.nodes, &self.ledgers, subscribers, index, now));
         let until = now.instant + 2 * self.config.longest_poll_period();
@@ -112,7 +120,7 @@ impl Engine {
             self.ledgers[index].end_stale_echoes();
         }
         let (ledger, place) = (&mut self.ledgers[index], (&*self.config.name, name));
-        let mut changes = ledger.update_overflow(diagnosis.overflow, place, now);
+        changes.extend(ledger.update_overflow(diagnosis.overflow, place, now));
         for (kind, judgement) in diagnosis.judgements {
             changes.extend(ledger.update(kind, judgement, place, self.config.thresholds.resolve_after, now));
         }

@@ -26,6 +26,7 @@ pub struct NodeSnapshot {
     pub problem: Option<String>,
     /// Present exactly when the last poll gave a sample.
     pub server: Option<Server>,
+    pub twin_of: Option<Arc<str>>,
     pub last_success: Option<Timestamp>,
     pub views: Arc<Views>,
     pub findings: Vec<Finding>,
@@ -92,6 +93,7 @@ impl NodeSnapshot {
             problem: node.problem.clone(),
             server: node.sample.as_ref().map(|sample| Server { role: sample.clock.role, facts: sample.facts.clone() }),
             last_success: node.last_seen.as_ref().map(|seen| seen.at.wall),
+            twin_of: node.twin_of.clone(),
             views: node.views.clone(),
             findings: ledger.findings().cloned().collect(),
             undecided: ledger.undecided(),
@@ -104,12 +106,15 @@ impl NodeSnapshot {
     /// What its owner should know about the setup.
     pub fn notes(&self) -> Vec<String> {
         let logging = self.server.as_ref().and_then(|server| server.facts.logs_polls());
-        Vec::from_iter(logging.map(|setting| {
+        let twin =
+            self.twin_of.as_ref().map(|other| format!("This is the same server as {other}, which has its findings."));
+        let logging = logging.map(|setting| {
             format!(
                 "With {setting}, the server logs our polls, which can fill hundreds of MiB a day. To stop that for the \
                  exporter's role alone, run the SQL from pgxact-exporter setup-sql --quiet-log, and restart the exporter."
             )
-        }))
+        });
+        twin.into_iter().chain(logging).collect()
     }
 }
 

@@ -11,7 +11,7 @@ use crate::base::text;
 use crate::pg::Pid;
 use crate::sample::Sample;
 use crate::sample::activity::{Backend, Prepared, Transaction};
-use crate::sample::replication::Slot;
+use crate::sample::replication::{Reader, Slot};
 
 #[derive(Clone, Debug, Default)]
 pub struct Culprit {
@@ -41,7 +41,7 @@ pub struct Culprit {
     pub statements: Vec<String>,
     pub gid: Option<String>,
     pub slot: Option<String>,
-    /// A standby's name in `synchronous_standby_names`.
+    /// A standby's name, as `synchronous_standby_names` or the configuration has it.
     pub standby: Option<String>,
     pub subscription: Option<String>,
     /// A standby's replay, which is paused, delayed or holds a lock.
@@ -106,8 +106,21 @@ impl Culprit {
         }
     }
 
+    pub fn standby(node: &str, name: &str) -> Culprit {
+        Culprit { node: node.into(), application: Some(name.into()), standby: Some(name.into()), ..Culprit::default() }
+    }
+
+    pub fn reader(node: &str, reader: &Reader) -> Culprit {
+        Culprit::standby(node, &reader.name)
+    }
+
+    /// It stands for a database, or for all sessions of one application, user and database.
+    fn is_collective(&self) -> bool {
+        self.pid.is_none() && self.xid.is_none() && self.slot.is_none()
+    }
+
     pub fn is_same(&self, other: &Culprit) -> bool {
-        // A synchronous standby is the same whether its slot, its sender or only its name is known.
+        // A standby is the same whether its slot, its sender or only its name is known.
         if let (Some(own), Some(theirs)) = (&self.standby, &other.standby) {
             return own.eq_ignore_ascii_case(theirs);
         }
@@ -115,7 +128,9 @@ impl Culprit {
             |c: &Culprit| (c.pid, c.xact_start, c.xid.filter(|_| c.pid.is_none()), c.standby.is_some(), c.replay);
         (&self.cluster, &self.node, &self.slot, &self.subscription)
             == (&other.cluster, &other.node, &other.slot, &other.subscription)
-            && (self.subscription.is_none() || self.database == other.database)
+            && (!self.is_collective()
+                || (&self.application, &self.user, &self.database)
+                    == (&other.application, &other.user, &other.database))
             && (self.slot.is_some() || process(self) == process(other))
     }
 
@@ -128,7 +143,9 @@ impl Culprit {
             _ if let Some(name) = &self.standby => format!("standby \"{name}\""),
             (.., Some(pid)) => format!("pid {pid}"),
             _ if let Some(name) = &self.subscription => format!("subscription \"{name}\""),
-            _ => "a committed transaction".into(),
+            _ if self.xid.is_some() => "a committed transaction".into(),
+            _ if self.user.is_some() => "sessions".into(),
+            _ => "old rows".into(),
         }
     }
 

@@ -74,6 +74,10 @@ impl Condition {
         Condition { subject: subject.into(), lasted, standing }
     }
 
+    pub fn unknown(subject: impl Into<String>) -> Condition {
+        Condition { subject: subject.into(), lasted: Duration::ZERO, standing: Standing::Unknown }
+    }
+
     pub fn report(&self) -> Option<&Report> {
         if let Standing::Reported(report) = &self.standing { Some(report) } else { None }
     }

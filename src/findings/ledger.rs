@@ -161,6 +161,24 @@ impl Ledger {
         change
     }
 
+    /// Takes time that nobody watched off the overflow's finding, since other transactions hold it now, or none.
+    pub fn pass_over_overflow(&mut self, unwatched: Duration, now: Now) -> Option<Change> {
+        if let Some(entry) = self.entries.get_mut(&(Kind::SubxactOverflow, String::new())) {
+            entry.raised = (now.instant, entry.age(now.instant).saturating_sub(unwatched));
+        }
+        self.overflows.end_before(unwatched, now)
+    }
+
+    /// Ends the findings that were raised this recently, as resting on samples that could not be trusted.
+    pub fn withdraw(&mut self, recently: Duration, now: Now) -> Vec<Change> {
+        let withdrawn = self.entries.extract_if(.., |_, entry| now.since(entry.raised.0) < recently);
+        withdrawn
+            .map(|(_, entry)| {
+                Change::Ended(entry.episode.clone().ended(entry.age(now.instant), now.wall_before(Duration::ZERO)))
+            })
+            .collect()
+    }
+
     /// A stale finding is judged no more, so it must be told when the page that it echoes has ended.
     pub fn end_stale_echoes(&mut self) {
         self.entries.values_mut().for_each(|entry| entry.finding.echo &= !entry.finding.stale);

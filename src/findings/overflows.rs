@@ -53,7 +53,7 @@ impl OverflowLog {
                 changes.extend(starts.then(|| Change::Started(open.episode.clone())));
             }
             OverflowState::Unknown => {}
-            OverflowState::Over => changes.extend(self.open.take().map(|open| self.close(open, now))),
+            OverflowState::Over => changes.extend(self.end_before(Duration::ZERO, now)),
         }
         if let Some(open) = &mut self.open {
             open.episode.duration_seconds = seconds(now.since(open.began));
@@ -61,10 +61,12 @@ impl OverflowLog {
         changes
     }
 
-    fn close(&mut self, open: OpenOverflow, now: Now) -> Change {
-        let episode = open.episode.ended(now.since(open.began), now.wall_before(Duration::ZERO));
+    /// Ends the open one, as of that long ago.
+    pub fn end_before(&mut self, ago: Duration, now: Now) -> Option<Change> {
+        let open = self.open.take()?;
+        let episode = open.episode.ended(now.since(open.began).saturating_sub(ago), now.wall_before(ago));
         if open.logged {
-            return Change::Ended(episode);
+            return Some(Change::Ended(episode));
         }
         self.unlogged += 1;
         let is_new = |culprit: &&Culprit| {
@@ -74,7 +76,7 @@ impl OverflowLog {
         let new: Vec<_> = episode.culprits.iter().filter(is_new).cloned().collect();
         self.unlogged_culprits.extend(new);
         self.unlogged_culprits.truncate(CULPRITS_PER_FINDING);
-        Change::EndedQuietly(episode)
+        Some(Change::EndedQuietly(episode))
     }
 
     /// Takes one line from the allowance, if there is one.

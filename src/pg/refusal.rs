@@ -29,6 +29,11 @@ impl NodeState {
     }
 }
 
+/// From the two details that a standby's refusal can have, in each language that PostgreSQL is translated into.
+const HOT: [&str; 7] = ["hot", "a caldo", "горячего", "ホットスタンバイ", "ცხელი", "热备", "熱備"];
+const CONSISTENT: [&str; 9] =
+    ["consistent", "konsistent", "cohérent", "coerente", "согласованн", "узгоджен", "一貫性", "일관성", "一致"];
+
 /// Why a poll gave no sample.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
@@ -39,11 +44,13 @@ pub struct Failure {
     pub address: Option<IpAddr>,
     /// libpq would now try the other of TLS and no TLS, if `sslmode` allows both.
     pub try_other_way: bool,
+    /// The server said so itself, in words that tell this state from the others.
+    pub is_understood: bool,
 }
 
 impl Failure {
     pub fn new(state: NodeState, message: impl Into<String>) -> Failure {
-        Failure { state, message: message.into(), address: None, try_other_way: false }
+        Failure { state, message: message.into(), address: None, try_other_way: false, is_understood: false }
     }
 }
 
@@ -91,16 +98,26 @@ impl ServerError {
         };
         // The other refusals come after authentication. Trying again could only expose the password.
         let try_other_way = state == NodeState::AuthFailed && matches!(&*self.code, "28000" | "28P01" | "08P01");
-        Failure { try_other_way, ..Failure::new(state, format!("the server refused the connection: {self}.{remedy}")) }
+        let is_understood = state != NodeState::NotConsistent || self.detail_has(&CONSISTENT);
+        Failure {
+            try_other_way,
+            is_understood,
+            ..Failure::new(state, format!("the server refused the connection: {self}.{remedy}"))
+        }
+    }
+
+    fn detail_has(&self, words: &[&str]) -> bool {
+        let detail = self.detail.to_lowercase();
+        words.iter().any(|word| detail.contains(word))
     }
 
     fn state(&self) -> NodeState {
         let message = self.message.to_lowercase();
         let mentions = |words: &[&str]| words.iter().any(|word| message.contains(word));
         match self.code.as_str() {
-            // In any language, only a pending snapshot has a hint, and only the other two details name hot standby.
+            // In any language, only a pending snapshot has a hint.
             "57P03" if !self.hint.is_empty() => NodeState::SnapshotPending,
-            "57P03" if self.detail.to_lowercase().contains("hot") => NodeState::HotStandbyOff,
+            "57P03" if self.detail_has(&HOT) => NodeState::HotStandbyOff,
             "57P03" if !self.detail.is_empty() => NodeState::NotConsistent,
             "57P03" if mentions(&["shutting down", "fährt herunter"]) => NodeState::ShuttingDown,
             "57P03" => NodeState::Starting,
@@ -138,6 +155,20 @@ mod tests {
         assert_eq!(state(b"DHot-Standby-Modus ist deaktiviert.\0"), NodeState::HotStandbyOff);
         assert_eq!(state(b"DKonsistenter Zustand wurde noch nicht erreicht.\0"), NodeState::NotConsistent);
         assert_eq!(state(b""), NodeState::Starting);
+    }
+
+    #[test]
+    fn a_detail_that_cannot_be_read_is_not_understood() {
+        let refusal = |detail: &[u8]| ServerError::parse(&[b"C57P03\0Mx\0D", detail, b"\0"].concat()).refusal();
+        for off in [
+            "Режим горячего резерва отключён.",
+            "ホットスタンバイモードは無効です。",
+            "La modalità standby a caldo è disabilitata.",
+        ] {
+            assert_eq!(refusal(off.as_bytes()).state, NodeState::HotStandbyOff);
+        }
+        assert!(refusal("Согласованное состояние восстановления ещё не достигнуто.".as_bytes()).is_understood);
+        assert!(!refusal(b"\xf2\xc5\xd6\xc9\xcd").is_understood);
     }
 
     proptest! {

@@ -97,7 +97,7 @@ impl NodeStatus {
             overflow_detection: overflow.map(|overflow| overflow.method.into()),
             oldest_transaction_seconds: horizon.map(|horizon| horizon.oldest_transaction.as_secs_f64()),
             horizon_dead_rows: horizon.and_then(|horizon| horizon.dead_rows),
-            senders: views.walsender.iter().flat_map(|view| &view.senders).map(Sender::of).collect(),
+            senders: views.walsender.iter().flat_map(|view| view.shown()).map(Sender::of).collect(),
             senders_omitted: views.walsender.as_ref().map_or(0, |view| view.omitted),
             notes: snapshot.notes(),
         };
@@ -137,7 +137,12 @@ fn too_early(snapshot: &NodeSnapshot) -> Option<String> {
     let (kind, _) = snapshot.undecided.iter().find(|(kind, subject)| {
         let holds = match kind {
             Kind::SubxactOverflow => overflowed,
-            Kind::SlruContention | Kind::WalsenderStuck => subject != "*",
+            Kind::SlruContention
+            | Kind::WalsenderStuck
+            | Kind::StandbyDetached
+            | Kind::SubscriptionStuck
+            | Kind::CommitsWaiting
+            | Kind::LockQueue => subject != "*",
             // A healthy node has some open transaction, and slots whose trend is not known yet.
             _ => false,
         };
@@ -151,7 +156,13 @@ impl Sender {
         Sender {
             sender: view.name.clone(),
             kind: view.kind.into(),
-            state: view.state.into(),
+            state: if matches!(view.state, State::SendingTransaction | State::Spilling) {
+                State::CatchingUp
+            } else {
+                view.state
+            }
+            .into(),
+            activity: Some(view.state.into()),
             lag_bytes: view.lags.iter().map(|lag| lag.bytes).max(),
             stalled_seconds: view.stalled.as_secs_f64(),
             retained_bytes: view.slot.and_then(|slot| slot.retained),

@@ -39,7 +39,11 @@ impl Terminal {
     /// Text from `--url` has not been through our own escaping.
     fn put(&mut self, style: &str, text: &str) -> &mut Self {
         let text = text.replace(char::is_control, "\u{fffd}");
-        self.text += &if self.colour && !style.is_empty() { format!("\x1b[{style}m{text}\x1b[0m") } else { text };
+        self.text += &if self.colour && !style.is_empty() && !text.is_empty() {
+            format!("\x1b[{style}m{text}\x1b[0m")
+        } else {
+            text
+        };
         self
     }
 
@@ -51,7 +55,7 @@ impl Terminal {
 
     /// Continues a line that has reached column `indent`.
     fn flow(&mut self, indent: usize, style: &str, text: &str) {
-        let options = textwrap::Options::new(WIDTH - indent)
+        let options = textwrap::Options::new(WIDTH.saturating_sub(indent).max(20))
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         for (index, line) in textwrap::wrap(text, options).iter().enumerate() {
@@ -80,16 +84,16 @@ impl Terminal {
             self.paragraph("", problem);
         }
         for signal in node.all_signals().filter(|_| node.up) {
-            let (status, style) = (signal.word(), if node.misses(signal) { colour_of(Health::Unknown) } else { FAINT });
-            self.put("", &format!("  {:<14}", signal.signal)).put(style, &format!("{status:<14}")).flow(
-                30,
+            let status = signal.trouble().map(|status| format!("{status}: ")).unwrap_or_default();
+            let style = if node.misses(signal) { colour_of(Health::Unknown) } else { FAINT };
+            self.put("", &format!("  {:<14}", signal.signal)).put(style, &status).flow(
+                16 + status.len(),
                 "",
-                &node.reading(signal),
+                signal.reading(),
             );
         }
         for sender in &node.senders {
-            self.put("", &format!("    {}: ", sender.sender))
-                .put(colour_of(sender.health()), &sender.state.to_string());
+            self.put("", &format!("    {}: ", sender.sender)).put(colour_of(sender.health()), &sender.word());
             self.put("", &format!(", {}", sender.reading())).end_line();
         }
         for note in &node.notes {

@@ -118,7 +118,10 @@ pub struct SignalStatus {
 pub struct Sender {
     pub sender: String,
     pub kind: Word<Replication>,
+    /// `catching_up` also stands for `sending_transaction` and `spilling`, which only `activity` tells apart.
     pub state: Word<State>,
+    #[serde(default)]
+    pub activity: Option<Word<State>>,
     /// Of the stage that is furthest behind.
     pub lag_bytes: Option<u64>,
     pub stalled_seconds: f64,

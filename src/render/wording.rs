@@ -4,7 +4,6 @@ use super::wire::{Culprit, Finding, NodeStatus, Overview, Sender, SignalStatus};
 use crate::base::text;
 use crate::findings::Confidence;
 use crate::sample::Status;
-use crate::signals::Signal;
 
 impl Overview {
     /// One line for the top of a page or the end of a check.
@@ -49,54 +48,25 @@ impl NodeStatus {
             _ => "not polled yet".into(),
         }
     }
-
-    /// What the signal shows, in a few words, or why it shows nothing.
-    pub fn reading(&self, signal: &SignalStatus) -> String {
-        match (signal.signal.known(), signal.reason.as_ref().or(signal.figure.as_ref())) {
-            (_, Some(given)) => given.clone(),
-            (Some(Signal::Subxact), _) => {
-                let verdict = if self.overflowed == Some(true) { "overflowed" } else { "no overflow" };
-                format!(
-                    "{verdict}, by {}",
-                    self.overflow_detection
-                        .as_ref()
-                        .or(self.overflow_method.as_ref())
-                        .map(ToString::to_string)
-                        .unwrap_or_default()
-                )
-            }
-            (Some(Signal::Horizon), _) => {
-                match (self.oldest_transaction_seconds.filter(|age| *age > 0.0), self.horizon_dead_rows) {
-                    (age, Some(rows @ 1..)) => {
-                        format!(
-                            "oldest transaction {}, about {} dead rows",
-                            text::seconds(age.unwrap_or(0.0)),
-                            text::count(rows)
-                        )
-                    }
-                    (Some(age), _) => format!("oldest transaction {}", text::seconds(age)),
-                    (None, _) => "no open transaction".into(),
-                }
-            }
-            (Some(Signal::Standby), _) if self.is_standby() => "open for reads".into(),
-            (Some(Signal::Standby), _) => "not a standby".into(),
-            (Some(Signal::Walsender), _) if self.senders.is_empty() => "no senders".into(),
-            (Some(Signal::Walsender), _) if self.senders_omitted > 0 => {
-                format!("{} healthier senders are not shown", self.senders_omitted)
-            }
-            _ => String::new(),
-        }
-    }
 }
 
 impl SignalStatus {
-    /// Not "ok": a signal that can be read may well show trouble.
-    pub fn word(&self) -> String {
-        if self.status == Status::Ok { "available".into() } else { self.status.to_string() }
+    /// The status, unless the signal can be read. That is not "ok": it may well show trouble.
+    pub fn trouble(&self) -> Option<String> {
+        (self.status != Status::Ok).then(|| self.status.to_string())
+    }
+
+    /// What it shows, in a few words, or why it shows nothing. The daemon of 0.1.0 gives no figure.
+    pub fn reading(&self) -> &str {
+        self.reason.as_ref().or(self.figure.as_ref()).map_or("available", String::as_str)
     }
 }
 
 impl Sender {
+    pub fn word(&self) -> String {
+        self.activity.as_ref().unwrap_or(&self.state).to_string()
+    }
+
     pub fn reading(&self) -> String {
         let parts = [
             Some(self.kind.to_string()),

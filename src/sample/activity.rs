@@ -38,6 +38,8 @@ pub struct Backend {
     pub leader: Option<Pid>,
     pub xid: Option<Xid>,
     pub xmin: Option<Xid>,
+    /// A plain VACUUM that waits for its table. It shows an xmin and no progress yet, and pins nothing.
+    pub is_queued_vacuum: bool,
     pub query_id: Option<i64>,
     pub query: Option<String>,
     /// Known only once a culprit's has been fetched.
@@ -45,15 +47,19 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub const COLUMNS: usize = 17;
+    pub const COLUMNS: usize = 18;
 
     /// Of `pg_stat_get_activity`, under the alias `a`.
     pub fn columns(version: u32, query_text: bool) -> String {
+        // The server matches the text, so that none need be fetched.
+        const VACUUM: &str = "^(autovacuum:|[[:space:]]|/[*][^*]*[*]/|--[^[:cntrl:]]*[[:cntrl:]])*vacuum[[:>:]]";
+        const FULL: &str = "[[:space:]]*([(][^)]*)?[[:<:]]full[[:>:]]";
         let query_id = if version >= 14_00_00 { "query_id" } else { "NULL" };
         let query = if query_text { "query" } else { "NULL" };
         format!(
             "a.pid, backend_type, usesysid, datid, application_name, client_addr, state, wait_event, backend_start, \
-             xact_start, backend_xid, backend_xmin, {query_id}, {query}, query_start, leader_pid, state_change"
+             xact_start, backend_xid, backend_xmin, {query_id}, {query}, query_start, leader_pid, state_change, \
+             CASE WHEN wait_event = 'relation' THEN query ~* '{VACUUM}' AND query !~* '{VACUUM}{FULL}' ELSE false END"
         )
     }
 
@@ -76,15 +82,16 @@ impl Backend {
     }
 
     pub fn read(row: &Row, next: Option<Xid>) -> Result<Backend, BadValue> {
+        let process = match row.bytes(1)? {
+            Some(b"walsender") => Process::Walsender,
+            Some(b"autovacuum worker") => Process::Autovacuum,
+            Some(b"parallel worker" | b"REPACK decoding worker") => Process::ParallelWorker,
+            Some(b"startup") => Process::Startup,
+            _ => Process::Other,
+        };
         Ok(Backend {
             pid: row.get(0)?,
-            process: match row.bytes(1)? {
-                Some(b"walsender") => Process::Walsender,
-                Some(b"autovacuum worker") => Process::Autovacuum,
-                Some(b"parallel worker") => Process::ParallelWorker,
-                Some(b"startup") => Process::Startup,
-                _ => Process::Other,
-            },
+            process,
             user: row.optional(2)?,
             database: row.optional(3)?,
             application: row.text(4)?,
@@ -98,8 +105,9 @@ impl Backend {
             query_id: row.optional(12)?,
             query: row.bytes(13)?.map(text::flowed),
             query_start: row.optional(14)?,
-            leader: row.optional(15)?.filter(|_| row.bytes(1).is_ok_and(|kind| kind == Some(b"parallel worker"))),
+            leader: row.optional(15)?.filter(|_| process == Process::ParallelWorker),
             state_change: row.optional(16)?,
+            is_queued_vacuum: row.flag(17)?,
             vxid: None,
         })
     }

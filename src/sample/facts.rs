@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Statement, list};
-use crate::base::limits::NAMES_PER_NODE;
+use crate::base::limits::{DATABASES_PER_NODE, NAMES_PER_NODE};
 use crate::base::text;
 use crate::pg::{BadValue, Oid, Row};
 
@@ -19,7 +19,10 @@ pub struct Facts {
     pub users: Names,
     pub superusers: BTreeSet<Oid>,
     pub databases: Names,
+    /// Also those whose names are past the limit. `None` if there are too many to count their rows.
+    pub database_oids: Option<Vec<Oid>>,
     pub has_subscriptions: bool,
+    pub is_aurora: bool,
     /// Patroni gives the server its name, its `wal_level` and all of `SIZES_THAT_REPLAY_NEEDS` on the command line.
     pub under_patroni: bool,
     /// Whether the optional helper function is installed, and we may call it.
@@ -103,12 +106,15 @@ fn name(names: &Names, oid: Oid) -> String {
     names.get(&oid).map_or_else(|| format!("oid {oid}"), |name| text::printable(name))
 }
 
+/// A `restore_command` can hold a secret, so only whether it is set is read.
 pub fn settings_statement() -> Statement {
     let (timeouts, logging) = (TIMEOUTS.join(","), list(LOG_SETTINGS.map(|(name, _)| name)));
     let (sizes, targets) = (SIZES_THAT_REPLAY_NEEDS.join(","), RECOVERY_TARGETS.join(","));
     let sql = format!(
-        "SELECT name, setting, source FROM pg_show_all_settings() WHERE name = ANY ('{{{timeouts},{logging},{sizes},{targets},server_version_num,block_size,\
-         subtransaction_buffers,track_counts,hot_standby_feedback,primary_slot_name,wal_level,cluster_name,synchronized_standby_slots}}')"
+        "SELECT name, CASE WHEN name = 'restore_command' AND setting <> '' THEN 'set' ELSE setting END, source \
+         FROM pg_show_all_settings() WHERE name = ANY ('{{{timeouts},{logging},{sizes},{targets},server_version_num,block_size,\
+         subtransaction_buffers,track_counts,hot_standby_feedback,primary_slot_name,wal_level,cluster_name,synchronized_standby_slots,\
+         restore_command,wal_segment_size}}')"
     );
     Statement::rare("settings", sql)
 }
@@ -128,9 +134,12 @@ pub fn read_under_patroni(rows: &[Row]) -> Result<bool, BadValue> {
         .all(|name| from_command_line.iter().any(|own| own == name)))
 }
 
-/// Asked first, so that a provider's refusal is not logged as an error.
-pub fn may_identify_statement() -> Statement {
-    Statement::rare("may_identify", "SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")
+/// Whether we may read the system identifier, and whether this is Aurora. Trying either would log an error.
+pub fn provider_statement() -> Statement {
+    Statement::rare(
+        "provider",
+        "SELECT has_function_privilege('pg_control_system()', 'EXECUTE'), to_regproc('aurora_replica_status') IS NOT NULL",
+    )
 }
 
 pub fn system_identifier_statement() -> Statement {
@@ -144,6 +153,13 @@ pub fn users_statement(wanted: impl IntoIterator<Item = Oid>) -> Statement {
 
 pub fn databases_statement(wanted: impl IntoIterator<Item = Oid>) -> Statement {
     names_statement("databases", "datname FROM pg_database", "datallowconn", wanted)
+}
+
+pub fn database_oids_statement() -> Statement {
+    Statement::rare(
+        "database_oids",
+        format!("SELECT oid FROM pg_database WHERE datallowconn ORDER BY 1 LIMIT {}", DATABASES_PER_NODE + 1),
+    )
 }
 
 fn names_statement(name: &'static str, source: &str, usable: &str, wanted: impl IntoIterator<Item = Oid>) -> Statement {

@@ -3,6 +3,7 @@
 //! The statements call the functions beneath the system views, since the views join catalogs that can be locked.
 
 pub mod activity;
+pub mod ages;
 pub mod census;
 pub mod counters;
 pub mod evidence;
@@ -25,12 +26,13 @@ use crate::base::label::label_enum;
 use crate::base::position::Xid;
 use crate::pg::{BadValue, Failure, Pid, Row};
 use activity::{Backend, Prepared, Process, Writer};
+use ages::Ages;
 use census::Sessions;
 use counters::Counters;
 use evidence::Evidence;
 use facts::Facts;
 use locks::{Blockers, RowLockers};
-use replication::{Sender, Slot, Wal};
+use replication::{Reader, Sender, Slot, Wal};
 use subscription::Subscription;
 use subxact::Overflow;
 
@@ -127,12 +129,17 @@ pub struct Sample {
     pub slots: Reading<Vec<Slot>>,
     pub senders: Reading<Vec<Sender>>,
     pub wal: Reading<Wal>,
+    /// Empty but on an Aurora writer.
+    pub readers: Reading<Vec<Reader>>,
+    /// Up to a minute old.
+    pub ages: Reading<Arc<Ages>>,
     /// It can change with any reload, and a commit must not be blamed on its old value.
     pub synchronous_standby_names: Reading<String>,
     /// None on a standby, which runs no workers for them.
     pub subscriptions: Reading<Vec<Subscription>>,
     pub overflow: Reading<Overflow>,
-    /// Absent from most polls before PostgreSQL 15, where reading them makes the server write a file.
+    /// Absent from most polls before PostgreSQL 15, where reading them makes the server write a file, and with very many
+    /// databases.
     pub counters: Option<Counters>,
     /// This and the next two are there only after a rule has asked for them.
     pub evidence: Arc<Evidence>,

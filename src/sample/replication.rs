@@ -114,6 +114,8 @@ pub struct Wal {
     pub logical: Lsn,
     /// On a standby, also what was only received.
     pub physical: Lsn,
+    /// A standby's WAL receiver is streaming.
+    pub is_streamed: bool,
 }
 
 impl Wal {
@@ -121,12 +123,37 @@ impl Wal {
         Statement::routine(
             "wal",
             "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END, \
-                    CASE WHEN pg_is_in_recovery() THEN pg_last_wal_receive_lsn() END",
+                    CASE WHEN pg_is_in_recovery() THEN pg_last_wal_receive_lsn() END, \
+                    CASE WHEN pg_is_in_recovery() THEN (pg_stat_get_wal_receiver()).status END",
         )
     }
 
     pub fn read(row: &Row) -> Result<Wal, BadValue> {
         let logical: Lsn = row.get(0)?;
-        Ok(Wal { logical, physical: logical.max(row.optional(1)?.unwrap_or_default()) })
+        Ok(Wal {
+            logical,
+            physical: logical.max(row.optional(1)?.unwrap_or_default()),
+            is_streamed: row.bytes(2)? == Some(b"streaming"),
+        })
+    }
+}
+
+/// A reader of an Aurora cluster. It shares the writer's storage, so it has no walsender, and always gives feedback.
+#[derive(Clone, Debug)]
+pub struct Reader {
+    pub name: String,
+    pub xmin: Option<Xid>,
+}
+
+impl Reader {
+    pub fn statement() -> Statement {
+        Statement::routine(
+            "aurora_readers",
+            "SELECT server_id, nullif(feedback_xmin::text, '0') FROM aurora_replica_status()",
+        )
+    }
+
+    pub fn read(row: &Row, next: Option<Xid>) -> Result<Reader, BadValue> {
+        Ok(Reader { name: row.text(0)?, xmin: widened(row, 1, next)? })
     }
 }

@@ -15,6 +15,8 @@ pub struct Subscription {
     pub slot: String,
     /// From PostgreSQL 15: of the apply worker, and of the workers that copy tables.
     pub errors: Option<[u64; 2]>,
+    /// From PostgreSQL 19 it can hold the horizon back, through the slot `pg_conflict_detection`.
+    pub retains_dead_rows: bool,
     pub workers: Vec<Worker>,
 }
 
@@ -24,6 +26,7 @@ pub struct Worker {
     /// The table that it copies. The workers that apply changes have none.
     pub table: Option<Oid>,
     pub received: Option<Lsn>,
+    pub last_message: Option<Timestamp>,
     pub started: Option<Timestamp>,
     pub xact_start: Option<Timestamp>,
     pub wait_event: String,
@@ -52,11 +55,12 @@ impl Subscription {
             }
             _ => "NULL",
         };
+        let retains = if version >= 19_00_00 { "s.subretaindeadtuples AND s.subretentionactive" } else { "false" };
         let sql = format!(
             "SELECT s.subname, s.subdbid, s.subenabled, s.subslotname, {errors}, w.pid, w.relid, w.received_lsn, \
-                    w.backend_start, w.xact_start, w.wait_event, {copied} \
+                    w.backend_start, w.xact_start, w.wait_event, {copied}, w.last_msg_receipt_time, {retains} \
              FROM pg_subscription s {stats} LEFT JOIN (\
-               SELECT w.subname, w.pid, w.relid, w.received_lsn, a.datid, a.backend_start, a.xact_start, a.wait_event \
+               SELECT w.subname, w.pid, w.relid, w.received_lsn, w.last_msg_receipt_time, a.datid, a.backend_start, a.xact_start, a.wait_event \
                FROM pg_stat_subscription w, pg_stat_get_activity(coalesce(w.pid, 0)) a\
              ) w ON w.subname = s.subname AND w.datid = s.subdbid ORDER BY 2, 1, w.backend_start"
         );
@@ -75,6 +79,7 @@ impl Subscription {
                     enabled: row.flag(2)?,
                     slot: row.text(3)?,
                     errors: row.optional(4)?.zip(row.optional(5)?).map(Into::into),
+                    retains_dead_rows: row.flag(14)?,
                     workers: Vec::new(),
                 }),
             };
@@ -87,6 +92,7 @@ impl Subscription {
                 xact_start: row.optional(10)?,
                 wait_event: row.text(11)?,
                 copied_bytes: row.optional(12)?,
+                last_message: row.optional(13)?,
             });
         }
         Ok(subscriptions)

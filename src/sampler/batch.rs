@@ -47,6 +47,9 @@ impl Pace {
     }
 }
 
+/// In polls, and at most in seconds.
+const RARELY: u32 = 3_600;
+
 /// A statement that failed, and sits out some polls so that it does not fill the server's log.
 struct Suspension {
     miss: Miss,
@@ -140,7 +143,11 @@ impl Runner {
                 *name != statement.name || !statement.routine || suspension.sql == statement.sql
             });
             let is_waiting = |suspension: &&Suspension| {
-                !self.pace.is_due(Some(suspension.since), suspension.polls, Duration::from_secs(300))
+                !self.pace.is_due(
+                    Some(suspension.since),
+                    suspension.polls,
+                    Duration::from_secs(suspension.polls.max(300).into()),
+                )
             };
             match self.suspended.get(statement.name).filter(is_waiting) {
                 Some(suspension) => answers.0.push((statement.name, Err(suspension.miss.clone()))),
@@ -246,11 +253,14 @@ impl Runner {
         let (status, first_pause, remedy) = match error.code.as_str() {
             "42501" => (Status::Denied, 10, "; GRANT EXECUTE on it to the exporter's role"),
             "0A000" | "42883" | "42703" | "42P01" | "42704" => (Status::Unsupported, 10, ""),
+            // As Aurora refuses to give a WAL position. Only a restart can change that.
+            "55000" if error.message.contains("wal_level") => (Status::Unsupported, RARELY, ""),
             _ => (Status::Failed, 1, ""),
         };
         let gap = Gap::new(status, format!("the {name} statement failed: {error}{remedy}"));
         let miss = Miss { gap, timed_out: matches!(error.code.as_str(), "57014" | "55P03") };
-        let polls = self.suspended.get(name).map_or(first_pause, |suspension| (suspension.polls * 2).min(60));
+        let polls =
+            self.suspended.get(name).map_or(first_pause, |suspension| (suspension.polls * 2).min(60).max(first_pause));
         self.suspended
             .insert(name, Suspension { miss: miss.clone(), sql: sql.to_string(), since: Instant::now(), polls });
         miss

@@ -22,6 +22,7 @@ pub enum Costly {
     Blockers,
     Locks,
     RowLockers,
+    Members,
     Scan,
     Backends,
     Vxids,
@@ -33,7 +34,7 @@ impl Costly {
     fn reserve(self) -> f64 {
         match self {
             Costly::Probe | Costly::Blockers | Costly::Locks => 0.0,
-            Costly::Scan | Costly::Backends | Costly::RowLockers => MOST_SAVED / 4.0,
+            Costly::Scan | Costly::Backends | Costly::RowLockers | Costly::Members => MOST_SAVED / 4.0,
             Costly::Vxids | Costly::Inspection => MOST_SAVED / 3.0,
         }
     }

@@ -15,7 +15,7 @@ impl CounterStatements {
     pub fn new(facts: &Facts, has_logical_slots: bool) -> CounterStatements {
         CounterStatements {
             slrus: slru::statement(),
-            databases: counters::databases_statement(facts.databases.keys().copied()),
+            databases: counters::databases_statement(facts.database_oids.iter().flatten().copied()),
             spills: (facts.major() >= 14 && has_logical_slots).then(counters::spills_statement),
         }
     }
@@ -26,7 +26,7 @@ impl CounterStatements {
 
     /// `own_hits` are those that our probes have caused in pg_subtrans since the last reading.
     pub fn read(&self, answers: &Answers, own_hits: u64) -> Counters {
-        let unlisted = || Gap::new(Status::Failed, "the databases could not be listed");
+        let unlisted = || Gap::new(Status::Failed, "the databases could not be listed, or are too many to count");
         let by_database = |read| {
             answers
                 .each(&self.databases, read)

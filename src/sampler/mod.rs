@@ -1,5 +1,6 @@
 //! Takes samples over one connection, and decides which statements each poll needs.
 
+mod ages;
 mod answers;
 mod batch;
 mod blockers;
@@ -18,16 +19,18 @@ pub use batch::Pace;
 pub use budget::Budget;
 pub use inspector::Inspector;
 
+use crate::base::limits::NAMES_PER_NODE;
 use crate::base::position::Xid;
 use crate::base::text;
 use crate::pg::{Attempt, Failure, Target};
 use crate::sample::activity::{self, Backend, Prepared};
 use crate::sample::census::Census;
 use crate::sample::evidence::Wants;
-use crate::sample::replication::{Sender, Slot, Wal};
+use crate::sample::replication::{Reader, Sender, Slot, Wal};
 use crate::sample::subscription::Subscription;
 use crate::sample::subxact::CACHED_SUBXIDS;
 use crate::sample::{Clock, Gap, Poll, Reading, Role, Sample, Status, Xids};
+use ages::AgeCache;
 use batch::Runner;
 use blockers::BlockerCache;
 use budget::Costly;
@@ -46,6 +49,7 @@ pub struct Sampler {
     facts: FactCache,
     register: Register,
     backlog_rows: usize,
+    ages: AgeCache,
     blockers: BlockerCache,
     vxids: VxidCache,
     overflow: OverflowJudge,
@@ -68,6 +72,7 @@ impl Sampler {
             facts,
             register: Register::default(),
             backlog_rows: BACKLOG_ROWS,
+            ages: AgeCache::default(),
             blockers: BlockerCache::default(),
             vxids: VxidCache::default(),
             overflow: OverflowJudge::default(),
@@ -101,8 +106,9 @@ impl Sampler {
         // The proof needs XIDs before activity before prepared transactions. Lag needs the end of WAL last.
         let mut statements = vec![&clock, &xids, &census, &vacuums, &prepared, &slots, &senders, &wal];
         let subscriptions = facts.has_subscriptions.then(|| Subscription::statement(facts.version));
-        statements.extend(&subscriptions);
-        let counters_are_cheap = facts.major() >= 15;
+        let readers = facts.is_aurora.then(Reader::statement);
+        statements.extend(subscriptions.iter().chain(&readers));
+        let counters_are_cheap = facts.major() >= 15 && facts.databases.len() < NAMES_PER_NODE;
         statements.extend(counters.all().filter(|_| counters_are_cheap));
         let answers = self.runner.run(&statements).await?;
 
@@ -128,6 +134,13 @@ impl Sampler {
             slots: answers.each(&slots, |row| Slot::read(row, next)),
             senders: answers.each(&senders, Sender::read),
             wal: answers.one(&wal, Wal::read),
+            readers: match &readers {
+                Some(statement) if clock.role == Role::Primary => {
+                    answers.each(statement, |row| Reader::read(row, next))
+                }
+                _ => Ok(Vec::new()),
+            },
+            ages: Err(pending.clone()),
             synchronous_standby_names,
             subscriptions: self.privilege(clock).and_then(|()| match &subscriptions {
                 Some(statement) if clock.role == Role::Primary => answers.all(statement, Subscription::read),
@@ -161,8 +174,10 @@ impl Sampler {
         self.facts.refresh_if_due(&mut self.runner).await?;
         self.facts.learn_names(&mut self.runner, &sample).await?;
         sample.facts = self.facts.get();
+        sample.ages = self.ages.get(&mut self.runner, sample.facts.major()).await?;
         self.vxids.fill(&mut self.runner, &mut sample, &wants.culprits).await?;
-        // The statistics collector of 13 and 14 writes a file for each request, and can hang.
+        // The statistics collector of 13 and 14 writes a file for each request, and can hang. Thousands of databases
+        // take milliseconds on any version.
         if !counters_are_cheap && pace.is_due(self.counters_read, 5, Duration::from_secs(5)) {
             self.counters_read = Some(Instant::now());
             let answers = self.runner.run(&counters.all().collect::<Vec<_>>()).await?;

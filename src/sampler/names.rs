@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::batch::Runner;
+use crate::base::limits::{DATABASES_PER_NODE, NAMES_PER_NODE};
 use crate::pg::{Failure, Oid};
 use crate::sample::Sample;
 use crate::sample::facts::{self, Facts, Names};
@@ -43,8 +44,8 @@ impl FactCache {
             if self.refreshed.is_none() { POLLS_BETWEEN - chance % (POLLS_BETWEEN * 2 / 3) } else { POLLS_BETWEEN };
         self.refreshed = Some(Instant::now());
         let (settings, helper) = (facts::settings_statement(), subxact::find_helper_statement());
-        let (may_identify, subscribes) = (facts::may_identify_statement(), Subscription::any_statement());
-        let answers = runner.run(&[&settings, &helper, &may_identify, &subscribes]).await?;
+        let (provider, subscribes) = (facts::provider_statement(), Subscription::any_statement());
+        let answers = runner.run(&[&settings, &helper, &provider, &subscribes]).await?;
         let facts = Arc::make_mut(&mut self.facts);
         if let Ok(settings) = answers.each(&settings, facts::read_setting) {
             facts.settings = settings.into_iter().collect();
@@ -55,7 +56,8 @@ impl FactCache {
         // If this cannot be told, the routine statement will say why.
         facts.has_subscriptions = answers.one(&subscribes, |row| row.flag(0)).unwrap_or(true);
         facts.helper = answers.all(&helper, |rows| Ok(!rows.is_empty())).unwrap_or(facts.helper);
-        if answers.one(&may_identify, |row| row.flag(0)) == Ok(true) {
+        facts.is_aurora = answers.one(&provider, |row| row.flag(1)).unwrap_or(facts.is_aurora);
+        if answers.one(&provider, |row| row.flag(0)) == Ok(true) {
             let identify = facts::system_identifier_statement();
             let identifier = runner.run(&[&identify]).await?.one(&identify, |row| row.get(0));
             facts.system_identifier = identifier.ok().or(facts.system_identifier);
@@ -96,6 +98,14 @@ impl FactCache {
             if let Ok(read) = answers.each(statement, facts::read_name) {
                 *names = read.into_iter().collect();
             }
+        }
+        if facts.databases.len() < NAMES_PER_NODE {
+            facts.database_oids = Some(facts.databases.keys().copied().collect());
+            return Ok(());
+        }
+        let statement = facts::database_oids_statement();
+        if let Ok(oids) = runner.run(&[&statement]).await?.each(&statement, |row| row.get(0)) {
+            facts.database_oids = Some(oids).filter(|oids| oids.len() <= DATABASES_PER_NODE);
         }
         Ok(())
     }

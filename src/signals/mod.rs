@@ -1,5 +1,6 @@
 //! The things that we watch. No signal imports another; `diagnose` combines them.
 
+mod alternation;
 pub mod history;
 pub mod horizon;
 pub mod metric;
@@ -12,7 +13,9 @@ pub mod subscription;
 pub mod subxact;
 pub mod synchronous;
 pub mod walsender;
+pub mod wraparound;
 
+pub use alternation::Alternation;
 pub use observed::Observed;
 pub use shape::{Continuity, Input, Observe, Peers};
 
@@ -25,4 +28,5 @@ shape::signals! {
     Sessions sessions,
     Synchronous synchronous,
     Subscription subscription,
+    Wraparound wraparound,
 }

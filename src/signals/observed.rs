@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use strum::VariantArray;
 
 use super::history::History;
-use super::{Continuity, Input, Peers, Signal, Trackers, Views};
+use super::{Alternation, Continuity, Input, Peers, Signal, Trackers, Views};
 use crate::base::time::{Now, Streak};
 use crate::config::{Cluster, Node};
 use crate::pg::NodeState;
@@ -29,6 +29,9 @@ pub struct Observed {
     pub address: Option<IpAddr>,
     /// Kept while the node gives no samples.
     pub last_seen: Option<LastSeen>,
+    /// Another node of the cluster that is the same server. Only that one is judged.
+    pub twin_of: Option<Arc<str>>,
+    pub alternation: Alternation,
     trackers: Trackers,
     polled: Option<Instant>,
 }
@@ -43,8 +46,8 @@ pub struct LastSeen {
     pub promoted: bool,
     /// Its `primary_slot_name`.
     pub upstream_slot: Option<String>,
-    started: Timestamp,
-    system_identifier: Option<i64>,
+    pub started: Timestamp,
+    pub system_identifier: Option<i64>,
 }
 
 impl LastSeen {
@@ -76,6 +79,8 @@ impl Observed {
         let nothing_yet = Input {
             sample: Err(Gap::new(Status::Failed, "the first poll has not ended yet")),
             state: None,
+            is_understood: false,
+            follows_a_gap: false,
             continuity: Continuity::SameServer,
             history: &history,
             peers: &Peers::default(),
@@ -91,6 +96,8 @@ impl Observed {
             blind: BTreeMap::new(),
             address: None,
             last_seen: None,
+            twin_of: None,
+            alternation: Alternation::default(),
             trackers: Trackers::default(),
             polled: None,
         }
@@ -111,6 +118,9 @@ impl Observed {
     }
 
     pub fn observe(&mut self, poll: Poll, peers: &Peers, cluster: &Cluster, now: Now) {
+        let elapsed = self.polled.replace(now.instant).map(|polled| now.since(polled)).unwrap_or_default();
+        let follows_a_gap = self.sample.is_none() || elapsed > 3 * cluster.poll_interval + Duration::from_secs(1);
+        let is_understood = poll.as_ref().map_or_else(|failure| failure.is_understood, |_| true);
         let (state, continuity) = match &poll {
             Ok(sample) => (NodeState::Accepting, self.remember(sample, now)),
             Err(failure) => {
@@ -121,13 +131,26 @@ impl Observed {
         self.problem = poll.as_ref().err().map(|failure| failure.message.clone());
         self.sample = poll.ok();
         let sample = self.sample.as_deref().ok_or_else(|| Gap::new(Status::Failed, "the last poll gave no sample"));
-        let input = Input { sample, state: Some(state), continuity, history: &self.history, peers, cluster, now };
+        let input = Input {
+            sample,
+            state: Some(state),
+            is_understood,
+            continuity,
+            follows_a_gap,
+            history: &self.history,
+            peers,
+            cluster,
+            now,
+        };
         self.views = Arc::new(self.trackers.observe(&input));
 
-        let elapsed = self.polled.replace(now.instant).map(|polled| now.since(polled)).unwrap_or_default();
         for &signal in Signal::VARIANTS.iter().filter(|_| self.sample.is_some()) {
             let blind = matches!(self.views.status(signal), Status::Denied | Status::Failed);
-            self.blind.entry(signal).or_default().observe(blind, elapsed, cluster.polls_to_resolve());
+            self.blind.entry(signal).or_default().observe(
+                blind,
+                elapsed.min(cluster.longest_poll_period()),
+                cluster.polls_to_resolve(),
+            );
         }
     }
 
@@ -139,10 +162,20 @@ impl Observed {
         continuity
     }
 
-    /// Whether this is a lost primary, and `primary` has taken its place.
-    pub fn is_superseded_by(&self, primary: &Observed) -> bool {
+    /// Whether this is a lost primary, and `primary` has taken its place. One that was promoted while this one went on
+    /// answering is a primary in its own right, and counts only once this one has gone and does not merely hang.
+    pub fn is_superseded_by(&self, primary: &Observed, cluster: &Cluster) -> bool {
         let (Some(lost), Some(other)) = (&self.last_seen, &primary.last_seen) else { return false };
-        self.is_lost_primary() && (other.promoted || other.role_since > lost.at.instant)
+        let came_after = other.role_since + if other.promoted { 2 * cluster.poll_interval } else { Duration::ZERO }
+            > lost.at.instant;
+        let has_gone = matches!(self.state(), Some(NodeState::Unreachable | NodeState::ShuttingDown));
+        self.is_lost_primary() && self.may_share_data_with(primary) && (came_after || other.promoted && has_gone)
+    }
+
+    /// Unless their system identifiers are known to differ.
+    pub fn may_share_data_with(&self, other: &Observed) -> bool {
+        let identifier = |node: &Observed| node.last_seen.as_ref()?.system_identifier;
+        identifier(self).zip(identifier(other)).is_none_or(|(own, theirs)| own == theirs)
     }
 
     pub fn is_lost_primary(&self) -> bool {

@@ -1,8 +1,10 @@
 //! What every signal has: a tracker that observes each poll, the view that this gives, and metrics over that view.
 
+use std::sync::Arc;
+
 use super::history::History;
 use super::metric::Descriptor;
-use crate::base::position::Xid;
+use crate::base::position::{Lsn, Xid};
 use crate::base::time::Now;
 use crate::config::Cluster;
 use crate::pg::{NodeState, Pid};
@@ -13,7 +15,11 @@ pub struct Input<'a> {
     pub sample: Reading<&'a Sample>,
     /// Absent until the first poll has ended.
     pub state: Option<NodeState>,
+    /// The state is the server's own answer, and not our failure to reach it.
+    pub is_understood: bool,
     pub continuity: Continuity,
+    /// The last poll gave no sample, or was long ago. Nobody watched the time since the last sample.
+    pub follows_a_gap: bool,
     /// With this sample in it.
     pub history: &'a History,
     pub peers: &'a Peers,
@@ -38,6 +44,12 @@ pub struct Peers {
     pub primary_next: Option<Xid>,
     /// Its walsenders whose standbys are in their apply delay.
     pub delayed_senders: Vec<Pid>,
+    /// Its slots whose watched subscribers are applying a transaction, and have just received more of it.
+    pub applying_slots: Vec<String>,
+    /// A standby's primary, and the end of its WAL.
+    pub primary: Option<(Arc<str>, Lsn)>,
+    /// Whether a watched node streams to a standby that refuses connections.
+    pub is_fed: Option<bool>,
 }
 
 /// A signal's tracker, which lives as long as its node.
@@ -54,9 +66,7 @@ pub trait Observe: Default {
     fn gap(view: &Self::View) -> Option<&Gap>;
 
     /// What it shows, in a few words, for `check` and the page.
-    fn figure(_view: &Self::View) -> Option<String> {
-        None
-    }
+    fn figure(view: &Self::View) -> Option<String>;
 }
 
 /// Makes everything that lists the signals from one list: each entry is a variant, and the module with its `Tracker`.

@@ -89,6 +89,7 @@ impl Chain {
                     enabled: true,
                     slot: name,
                     errors: Some([0, 0]),
+                    retains_dead_rows: false,
                     workers,
                 }]);
                 Some(3)

@@ -16,15 +16,15 @@ fn an_overflow_warns_then_pages_then_ends_once_it_has_been_clear_for_a_while() {
 }
 
 #[test]
-fn short_overflows_count_as_one_only_while_they_fill_half_the_samples() {
-    for (clear, expected) in [(2, Some(Warning)), (3, None)] {
+fn short_overflows_count_as_one_only_while_they_fill_three_quarters_of_the_samples() {
+    for (clear, expected) in [(1, Some(Warning)), (2, None)] {
         let mut replay = Replay::new();
         for pid in 0..20 {
-            replay.overflow(pid).polls(2).commit().polls(clear);
+            replay.overflow(pid).polls(3).commit().polls(clear);
         }
         assert_eq!(replay.severity(SubxactOverflow), expected);
         let totals = replay.node().views.subxact.totals.unwrap();
-        assert_eq!((totals.episodes, totals.overflowed), (20, Duration::from_secs(40)));
+        assert_eq!((totals.episodes, totals.overflowed), (20, Duration::from_secs(60)));
     }
 }
 

@@ -11,6 +11,7 @@ mod references;
 mod replay;
 mod senders;
 mod server;
+mod verdicts;
 mod wire;
 
 use std::path::Path;

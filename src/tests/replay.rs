@@ -77,7 +77,8 @@ impl Replay {
 
     /// Adds a primary of its own, such as a subscriber, and selects it.
     pub fn add_primary(&mut self, name: &str) -> &mut Replay {
-        self.servers.push(Server::new(name, self.now.wall));
+        let started = self.now.wall - SignedDuration::from_secs(self.servers.len() as i64);
+        self.servers.push_mut(Server::new(name, self.now.wall)).sample.clock.started = started;
         let template = &self.engine.config.nodes[0];
         let node = |server: &Server| config::Node { name: server.name.as_str().into(), ..template.clone() };
         let nodes: Vec<_> = self.servers.iter().map(node).collect();
@@ -168,11 +169,26 @@ impl Replay {
                     }
                 }
             }
-            self.now.instant += Duration::from_secs(1);
-            self.now.wall += SignedDuration::from_secs(1);
-            self.servers.iter_mut().for_each(|server| server.sample.clock.now += SignedDuration::from_secs(1));
+            self.pause(1);
         }
         self
+    }
+
+    /// The exporter is stopped for this long.
+    pub fn pause(&mut self, seconds: u32) -> &mut Replay {
+        let pause = Duration::from_secs(seconds.into());
+        self.now.instant += pause;
+        self.now.wall += pause;
+        self.servers.iter_mut().for_each(|server| server.sample.clock.now += pause);
+        self
+    }
+
+    /// How often a finding of this kind has started.
+    pub fn starts(&self, kind: Kind) -> usize {
+        self.changes
+            .iter()
+            .filter(|change| matches!(change, Change::Started(episode) if episode.kind == kind.label()))
+            .count()
     }
 
     pub fn failures(&mut self, count: u32, state: NodeState) -> &mut Replay {
@@ -203,9 +219,11 @@ impl Replay {
     fn poll(&self, index: usize) -> Poll {
         let server = &self.servers[index];
         if let Some(state) = server.refusal {
-            return Err(Failure::new(state, "staged"));
+            let is_understood = !matches!(state, NodeState::Unreachable | NodeState::TimedOut | NodeState::AuthFailed);
+            return Err(Failure { is_understood, ..Failure::new(state, "staged") });
         }
         let mut sample = Box::new(server.sample.clone());
+        sample.wal.iter_mut().for_each(|wal| wal.is_streamed = self.source_of(server).is_some());
         let fed = self.servers.iter().zip(FIRST_SENDER..).filter(|(standby, _)| self.source_of(standby) == Some(index));
         for (standby, pid) in fed {
             let wal = standby.sample.wal.as_ref().unwrap();

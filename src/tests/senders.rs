@@ -40,7 +40,7 @@ impl Replay {
         self
     }
 
-    fn reply(&mut self) {
+    pub fn reply(&mut self) {
         self.sample.senders.as_mut().unwrap()[0].reply_time = Some(self.now.wall);
     }
 
@@ -57,7 +57,7 @@ impl Replay {
         &self.node().views.walsender.as_ref().unwrap().senders
     }
 
-    fn sender(&self) -> &SenderView {
+    pub fn sender(&self) -> &SenderView {
         &self.senders()[0]
     }
 

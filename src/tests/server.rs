@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::sample::activity::Process;
+use crate::sample::ages::{Ages, Oldest};
 use crate::sample::counters::Counters;
 use crate::sample::facts::Facts;
 use crate::sample::locks::Blocker;
@@ -50,7 +51,9 @@ impl Server {
             prepared: Ok(Vec::new()),
             slots: Ok(Vec::new()),
             senders: Ok(Vec::new()),
-            wal: Ok(Wal { logical: Lsn(1_000), physical: Lsn(1_000) }),
+            wal: Ok(Wal { logical: Lsn(1_000), physical: Lsn(1_000), is_streamed: false }),
+            readers: Ok(Vec::new()),
+            ages: Ok(Arc::new(Ages { xid: Oldest::default(), multixact: Oldest::default(), members: Ok(0) })),
             overflow: Ok(Overflow { verdict: Verdict::Clear, method: Method::Backend, subxids: None }),
             counters: Some(Counters {
                 slrus: Ok(vec![SlruCounters { name: SUBTRANSACTION.into(), hits: 0, reads: 0, own_hits: 0 }]),

@@ -15,12 +15,14 @@ mod overflow;
 mod patroni;
 mod runbooks;
 mod slru;
+mod verdicts;
 mod walsender;
 mod witness;
+mod wraparound;
 
 use serde_json::Value;
 
-const SIGNALS: usize = 8;
+const SIGNALS: usize = 9;
 
 /// A finding's summary and advice.
 fn prose(finding: &Value) -> String {

@@ -11,6 +11,7 @@ use crate::findings::Culprit;
 use crate::sample::census::SessionState;
 use crate::sample::locks::Blocker;
 use crate::sample::replication::Phase;
+use crate::signals::Observed;
 use crate::signals::sessions::Waiter;
 use crate::signals::synchronous::{Candidate, Quorum};
 use crate::signals::walsender::{Replication, Stream, streams};
@@ -81,6 +82,23 @@ impl<'a> Tracer<'a> {
                 _ if streams.iter().any(is_catching_up) => {
                     ("is connected, but still catching up".into(), format!("Let standby \"{name}\" catch up."))
                 }
+                _ if streams.iter().any(|stream| {
+                    is_called(stream.application()) && stream.sending().is_some_and(|sender| sender.flush.is_none())
+                }) =>
+                {
+                    (
+                        "streams, but confirms nothing".into(),
+                        format!(
+                            "Have \"{name}\" report what it has flushed. pg_receivewal does so only with --synchronous."
+                        ),
+                    )
+                }
+                _ if watched.is_some_and(|standby| standby.views.standby.streaming == Some(true)) => (
+                    format!("streams, but not from {place} under that name"),
+                    format!(
+                        "Set the primary_conninfo of standby \"{name}\" to {place}, with that application_name, and reload it."
+                    ),
+                ),
                 _ if name == "*" => ("is needed, and too few stream".into(), format!("Start a standby of {place}.")),
                 Some(state) => (
                     format!("does not stream, and does not answer the exporter ({state})"),
@@ -93,13 +111,20 @@ impl<'a> Tracer<'a> {
                     ),
                 ),
             };
-            let culprit = Culprit {
-                node: watched.unwrap_or(node).name().into(),
-                application: Some(name.clone()),
-                standby: Some(name),
-                ..Culprit::default()
-            };
-            Cause::root(culprit, format!("{who} {state}."), say(step).then(self.last_resort(at)))
+            let is_away = |other: &&Observed| !other.was_primary() && other.views.standby.streaming != Some(true);
+            let away: Vec<_> = self
+                .scene
+                .nodes
+                .iter()
+                .filter(|_| watched.is_none())
+                .filter(is_away)
+                .take(5)
+                .map(Observed::name)
+                .collect();
+            let away =
+                (!away.is_empty()).then(|| format!("These watched standbys do not stream now: {}.", away.join(", ")));
+            let culprit = Culprit::standby(watched.unwrap_or(node).name(), &name);
+            Cause::root(culprit, format!("{who} {state}."), say(step).maybe(away).then(self.last_resort(at)))
         };
         let mut names: Vec<_> = quorum.absent_names().collect();
         names.sort_by_key(|name| *name == "*");

@@ -8,6 +8,9 @@ use crate::sample::Sample;
 use crate::sample::activity::{Backend, Process};
 use crate::sample::locks::Blocker;
 
+/// No column tells such a command from a query.
+const PART_DONE: &str = "Look at what it runs first. A procedure that is stopped keeps what it has committed, and a concurrent index build leaves an invalid index.";
+
 pub struct Plan {
     /// A predicate, as in "has been idle in its transaction for 5m".
     pub state: String,
@@ -73,14 +76,13 @@ pub fn plan(tracer: &Tracer<'_>, at @ (_, sample): Sampled<'_>, backend: &Backen
         (None, Some(age)) if backend.state == "active" && tracer.is_old(Some(age)) => {
             let can_be_cancelled = backend.xid.is_none() && backend.wait_event != "ClientRead";
             let steps = if can_be_cancelled {
-                say(format!(
-                    "To cancel the statement of pid {pid} on {place}, which has written nothing (this needs {needs}):"
-                ))
-                .run(&signal("pg_cancel_backend", backend, true))
-                .then(terminate("If that is not enough, end"))
+                say(format!("To cancel the statement of pid {pid} on {place} (this needs {needs}):"))
+                    .run(&signal("pg_cancel_backend", backend, true))
+                    .then(terminate("If that is not enough, end"))
             } else {
                 terminate("To end")
             };
+            let steps = say(PART_DONE).then(steps);
             let prevention = (backend.process == Process::Other)
                 .then(|| "To prevent it, set statement_timeout for the role.".into());
             (format!("has run one statement for {}", text::duration(age)), steps, prevention)
@@ -107,7 +109,7 @@ fn set_for_the_role(sample: &Sample, name: &str) -> String {
             "To prevent it, lower {name} (now {}) for the role, and check that the role does not override it.",
             text::duration(timeout)
         ),
-        None => format!("To prevent it, set {name} (now off) for the role."),
+        None => format!("To prevent it, set {name} (now off) for the role, or lower it if the role has its own."),
     }
 }
 

@@ -4,19 +4,41 @@ use super::{Cause, Key, Tracer, replay};
 use crate::diagnose::advice::say;
 use crate::diagnose::nodes::Sampled;
 use crate::diagnose::upstream;
+use crate::findings::Culprit;
 use crate::sample::activity::Transaction;
+use crate::sample::ages::Oldest;
 use crate::signals::horizon::{Holder, Owner, Pin, pins};
-use crate::signals::walsender::{Replication, Stream, streams};
+use crate::signals::walsender::{Manager, Replication, Stream, streams};
 
 impl<'a> Tracer<'a> {
     pub fn pin(&self, at @ (node, sample): Sampled<'a>, pin: &Pin<'a>) -> Cause {
         let is_its = |stream: &Stream<'_>| match pin.owner {
             Owner::Slot(slot) => stream.slot.is_some_and(|own| own.name == slot.name),
             Owner::Backend(backend) => stream.pid() == Some(backend.pid),
-            Owner::Prepared(_) => false,
+            Owner::Prepared(_) | Owner::Reader(_) => false,
         };
         let stream = match pin.owner {
             Owner::Prepared(prepared) => return self.transaction(at, Transaction::Prepared(prepared)),
+            Owner::Reader(reader) => {
+                let step = format!("Look on reader \"{}\" for its oldest transaction, and end that.", reader.name);
+                return Cause::root(
+                    Culprit::reader(node.name(), reader),
+                    format!("Reader \"{}\" holds the horizon through its feedback.", reader.name),
+                    say(step),
+                );
+            }
+            Owner::Slot(slot) if Manager::of(slot, sample) == Some(Manager::ConflictDetection) => {
+                let unknown =
+                    Cause::lost("No subscription retains dead rows any more.", "Wait for the server to drop the slot.");
+                return Cause::all([self.retaining(at), unknown]).via(Culprit::slot(node.name(), sample, slot));
+            }
+            Owner::Slot(slot) if Manager::of(slot, sample) == Some(Manager::Process) => {
+                let owner = slot.active_pid.and_then(|pid| sample.backend(pid)).filter(|owner| owner.leader.is_some());
+                return owner.map_or_else(
+                    || Cause::lost("A temporary slot holds it.", "The slot goes when its command ends."),
+                    |owner| self.backend(at, owner),
+                );
+            }
             Owner::Backend(backend) if pin.holder == Holder::Session => return self.backend(at, backend),
             _ => streams(sample).unwrap_or_default().into_iter().find(is_its),
         };
@@ -35,6 +57,19 @@ impl<'a> Tracer<'a> {
                 say("Find out from pg_replication_slots whether the slot has a consumer."),
             ),
         }
+    }
+
+    pub fn unvacuumed(&self, at @ (node, _): Sampled<'_>, oldest: &Oldest) -> Cause {
+        let (database, place) = (&oldest.database, self.place(at));
+        let steps = if oldest.allows_connections {
+            say(format!("Let any running autovacuum go on. On {place}, vacuum database \"{database}\", without FULL or FREEZE (this needs a superuser):")).run("VACUUM;")
+        } else {
+            say(format!(
+                "Database \"{database}\" takes no connections, so autovacuum must vacuum it. If it does not, read the log of {place}."
+            ))
+        };
+        let culprit = Culprit { node: node.name().into(), database: Some(database.clone()), ..Culprit::default() };
+        Cause::root(culprit, format!("Database \"{database}\" has the oldest rows that vacuum has not frozen."), steps)
     }
 
     fn feedback(&self, at: Sampled<'a>, stream: &Stream<'_>, reported: &Pin<'_>) -> Cause {

@@ -147,7 +147,11 @@ impl Cause {
                 return say("The trail ends without a root, perhaps in a circle of waits. Follow the runbook.");
             }
             0 => return self.lead.clone(),
-            _ if certain => Advice::default(),
+            1 if certain => Advice::default(),
+            count if certain && count > ADVISED => {
+                say(format!("It has {count} roots. These are the first {ADVISED}; look again for the rest."))
+            }
+            count if certain => say(format!("It has {count} roots.")),
             1 => say("This is only a suspect, and may be innocent. Find out what it does before you act on it."),
             count => say(format!(
                 "These are {count} suspects, the likeliest first, and most may be innocent. Find out what they do. End one, then look again."

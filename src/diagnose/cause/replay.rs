@@ -9,6 +9,7 @@ use crate::sample::Sample;
 use crate::sample::activity::{Backend, Process, Transaction, Writer};
 use crate::sample::census::SessionState;
 use crate::sample::facts::{RECOVERY_TARGETS, SIZES_THAT_REPLAY_NEEDS};
+use crate::signals::Observed;
 
 enum Hold {
     Pause,
@@ -57,6 +58,20 @@ impl<'a> Tracer<'a> {
                 None => self.replay_root(at, "waits for no session", say(format!("Read the log of {place}, and check its disk and CPU."))),
             }
         })
+    }
+
+    /// A standby asks for more WAL only once it has replayed what it has.
+    pub fn detached(&self, standby: &'a Observed, primary: &str) -> Cause {
+        if let Some(at) = standby.sampled().filter(|(_, sample)| is_held(sample)) {
+            return self.replay(at);
+        }
+        let name = standby.name();
+        let steps = say(format!("Read the log of {name}, which says why it cannot stream."))
+            .say(format!("If it cannot connect, check that its primary_conninfo leads to {primary}, and its login and slot there."))
+            .say("If the WAL that it needs has been removed, give it a restore_command that reaches the archive, or rebuild it. If its timeline has forked, use pg_rewind.");
+        let prevention = "A replication slot, or wal_keep_size, keeps the WAL that a standby needs.";
+        let culprit = Culprit::standby(name, standby.config.replication_name.as_deref().unwrap_or(name));
+        Cause::root(culprit, format!("Standby {name} gets no WAL from {primary}."), steps.say(prevention))
     }
 
     /// Replay holds a lock for as long as the primary's transaction did.

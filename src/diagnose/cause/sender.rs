@@ -10,6 +10,7 @@ use crate::findings::Culprit;
 use crate::sample::activity::Transaction;
 use crate::sample::evidence::{Inspection, Topic};
 use crate::sample::replication::Slot;
+use crate::signals::Observed;
 use crate::signals::walsender::{Replication, SenderView, State, Stream, streams};
 
 /// A transaction that changed fewer relations does not explain a stall.
@@ -29,7 +30,19 @@ impl<'a> Tracer<'a> {
         let walsender = stream.backend.map(|backend| Culprit::backend(node.name(), sample, backend));
         let culprit =
             stream.slot.map(|slot| Culprit::slot(node.name(), sample, slot)).or(walsender).unwrap_or_default();
-        Culprit { standby: super::slot::synchronous_name(node, stream), ..culprit }
+        let is_its = |other: &&Observed| {
+            stream.kind() == Replication::Physical
+                && other.name() != node.name()
+                && upstream::is_named_for(stream, other)
+        };
+        let watched = || {
+            self.scene
+                .nodes
+                .iter()
+                .find(is_its)
+                .map(|other| other.config.replication_name.clone().unwrap_or_else(|| other.name().into()))
+        };
+        Culprit { standby: super::slot::synchronous_name(node, stream).or_else(watched), ..culprit }
     }
 
     /// Why the slot keeps old WAL or an old `catalog_xmin`.
@@ -75,10 +88,13 @@ impl<'a> Tracer<'a> {
                 State::Ok | State::Exempt => sender.cause.filter(|_| self.is_stalled(sender)).unwrap_or(State::Ok),
                 state => state,
             };
-            let (culprit, (told, step)) = (self.stream_culprit(at, &stream), explain(state));
+            let (culprit, (told, mut step)) = (self.stream_culprit(at, &stream), explain(state));
+            if state == State::ConsumerNotAcking && sender.kind == Replication::Physical {
+                step = explain(State::ConsumerNotReading).1;
+            }
             let told = sentence(&format!("{} on {}: {told}", culprit.name(), self.place(at)));
             let deeper = match state {
-                State::Lost => None,
+                State::Lost | State::SendingTransaction | State::Spilling => None,
                 State::DecodeStalled => self.bulk_change(at, &stream).map(|cause| cause.via(culprit.clone())),
                 State::StandbySlotWait => self.synchronized_slots(at, &stream).map(|cause| cause.via(culprit.clone())),
                 State::ReplayStalled => {
@@ -173,6 +189,14 @@ pub fn explain(state: State) -> (&'static str, &'static str) {
         State::NoConsumer => (
             "no consumer is connected",
             "Start the consumer, or read its log if it keeps failing. If it runs on a schedule, list it in ignore_senders.",
+        ),
+        State::SendingTransaction => (
+            "one large transaction is being sent, and the consumer is at work on it",
+            "Let it finish. Terminating the sender or the consumer only restarts the work.",
+        ),
+        State::Spilling => (
+            "the decoder is writing one large transaction to disk",
+            "Let it finish, and watch the free space under pg_replslot. Terminating the sender only restarts the work.",
         ),
         State::CatchingUp => (
             "it is reading its way back to the confirmed position",

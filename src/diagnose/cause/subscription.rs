@@ -10,10 +10,13 @@ use std::time::Instant;
 use super::{Cause, Tracer, sender};
 use crate::base::position::Lsn;
 use crate::base::text::{self, sentence};
+use crate::base::time::Now;
 use crate::diagnose::Scene;
 use crate::diagnose::advice::say;
 use crate::diagnose::nodes::Sampled;
 use crate::findings::{Culprit, Kind};
+use crate::sample::Sample;
+use crate::sample::locks::Blocker;
 use crate::sample::replication::Slot;
 use crate::signals::subscription::{State, SubscriptionView, Trouble};
 use crate::signals::walsender::SenderView;
@@ -29,6 +32,7 @@ pub struct Subscriber {
     name: String,
     slot: String,
     received: Option<Lsn>,
+    is_applying: bool,
     /// Why it applies nothing, if it does not.
     cause: Option<Cause>,
     /// Its trouble is a finding on its own node, which pages by itself.
@@ -56,6 +60,9 @@ impl Subscriptions {
 
     /// `None` if the node's last poll could not read them.
     pub fn of(scene: &Scene<'_>) -> Option<Subscriptions> {
+        if scene.node.twin_of.is_some() {
+            return Some(Subscriptions::default());
+        }
         let (at, views) = (scene.node.sampled()?, scene.node.views.subscription.as_ref().ok()?);
         let subscriber = |view: &SubscriptionView| {
             let applies_nothing = |trouble: &Trouble| {
@@ -77,6 +84,7 @@ impl Subscriptions {
                 name: view.name.clone(),
                 slot: view.slot.clone(),
                 received: view.received,
+                is_applying: view.is_applying,
                 cause: cause.or_else(|| (view.state == State::Disabled).then(|| tracer.disabled(at, view))),
                 has_finding: trouble.is_some() && scene.active_for(Kind::SubscriptionStuck, &view.name).is_some(),
             }
@@ -108,11 +116,36 @@ impl Subscribers {
         }
         let key = (cluster.clone(), node.clone());
         let mut old = self.by_node.remove(&key).map(|(_, old)| old).unwrap_or_default();
-        old.subscribers.iter_mut().for_each(|subscriber| (subscriber.cause, subscriber.has_finding) = (None, false));
+        old.subscribers.iter_mut().for_each(|subscriber| {
+            (subscriber.cause, subscriber.has_finding, subscriber.is_applying) = (None, false, false)
+        });
         let kept = new.unwrap_or(old);
         if !kept.is_empty() {
             self.by_node.insert(key, (until, kept));
         }
+    }
+
+    /// The publisher's address is hidden from us, so a subscription is matched by its slot's name and its position.
+    fn of<'s>(&'s self, sample: &Sample, slot: &Slot, now: Now) -> Vec<&'s Subscriber> {
+        let is_plausible = |received: Lsn| {
+            Some(received) >= slot.restart
+                && sample.wal.as_ref().is_ok_and(|wal| received.since(wal.physical) <= WAL_BETWEEN_POLLS)
+        };
+        let current = self.by_node.values().filter(|(until, _)| now.instant <= *until);
+        let named = current
+            .flat_map(|(_, own)| &own.subscribers)
+            .filter(|subscriber| slot.database.is_some() && subscriber.slot == slot.name);
+        named.filter(|subscriber| subscriber.received.is_none_or(is_plausible)).collect()
+    }
+
+    /// Of the slots that are behind, those whose subscribers are at work.
+    pub fn applying(&self, sample: &Sample, now: Now) -> Vec<String> {
+        let is_behind = |slot: &&Slot| {
+            slot.active_pid.is_some()
+                && sample.wal.as_ref().is_ok_and(|wal| slot.confirmed.is_some_and(|confirmed| confirmed < wal.logical))
+        };
+        let is_applied = |slot: &&Slot| matches!(self.of(sample, slot, now)[..], [only] if only.is_applying);
+        sample.slots.iter().flatten().filter(is_behind).filter(is_applied).map(|slot| slot.name.clone()).collect()
     }
 
     /// Forgets the nodes that are no longer polled.
@@ -122,17 +155,8 @@ impl Subscribers {
 }
 
 impl<'a> Tracer<'a> {
-    /// The publisher's address is hidden from us, so a subscription is matched by its slot's name and its position.
     pub(super) fn subscribers_of(&self, (_, sample): Sampled<'_>, slot: &Slot) -> Vec<&'a Subscriber> {
-        let is_plausible = |received: Lsn| {
-            Some(received) >= slot.restart
-                && sample.wal.as_ref().is_ok_and(|wal| received.since(wal.physical) <= WAL_BETWEEN_POLLS)
-        };
-        let current = self.scene.subscribers.by_node.values().filter(|(until, _)| self.scene.now.instant <= *until);
-        let named = current
-            .flat_map(|(_, own)| &own.subscribers)
-            .filter(|subscriber| slot.database.is_some() && subscriber.slot == slot.name);
-        named.filter(|subscriber| subscriber.received.is_none_or(is_plausible)).collect()
+        self.scene.subscribers.of(sample, slot, self.scene.now)
     }
 
     /// If no other subscription could be the slot's, and no other watched slot the subscription's.
@@ -181,10 +205,13 @@ impl<'a> Tracer<'a> {
                 "keeps failing to copy a table",
                 read_the_log("table synchronization").say("A row that is already in the table is the usual cause. The copy is tried again by itself once that is mended."),
             ),
-            (State::SyncStalled, _) => (
-                "waits for the publisher to send a table",
-                say("Look on the publisher: a table's copy begins only after every writer that was open there has ended, and waits for locks on the table."),
-            ),
+            (State::WaitingForStandby, Some((pid, _))) => {
+                return self.blocker(at, Blocker::Backend(pid)).after(format!("The worker of subscription \"{name}\" on {place} cannot finish its commit."));
+            }
+            (State::SyncStalled, _) => {
+                let lead = "Look on the publisher, with pg_blocking_pids, at the walsender whose name has _sync_ in it. A table's copy begins only after every writer that was open there has ended, and waits for locks on the table.";
+                return Cause::lost(format!("Subscription \"{name}\" on {place} waits for the publisher to send a table."), lead);
+            }
             _ => (
                 "has no apply worker that lasts, as in an error loop",
                 read_the_log("apply").say("The usual causes are a key that already exists, a missing table or column, an unreachable publisher, and too few workers. It resumes by itself once that is mended."),
@@ -192,6 +219,34 @@ impl<'a> Tracer<'a> {
         };
         let told = sentence(&format!("subscription \"{name}\" on {place} {state}"));
         Cause::root(culprit(at, view), told, steps.say("Keep its slot: without it, every table must be copied again."))
+    }
+
+    /// The subscriptions that hold the slot `pg_conflict_detection` back. It moves only as they apply changes.
+    pub(super) fn retaining(&self, at @ (node, sample): Sampled<'a>) -> Cause {
+        let retains = |view: &&SubscriptionView| {
+            sample
+                .subscriptions
+                .iter()
+                .flatten()
+                .any(|own| own.retains_dead_rows && (&own.name, own.database) == (&view.name, view.database))
+        };
+        let views: Vec<_> = node.views.subscription.iter().flatten().filter(retains).collect();
+        let cause = |view: &&SubscriptionView| match view.trouble {
+            Some(trouble) if view.state == trouble.state => self.subscription(at, view, trouble),
+            _ => {
+                let (name, is_disabled) = (&view.name, view.state == State::Disabled);
+                let step = format!(
+                    "{} subscription \"{name}\", or turn its retain_dead_tuples off, or set its max_retention_duration.",
+                    if is_disabled { "Enable" } else { "Speed up" }
+                );
+                let told = format!(
+                    "Subscription \"{name}\" has retain_dead_tuples on{}.",
+                    if is_disabled { ", and is disabled" } else { "" }
+                );
+                Cause::root(culprit(at, view), told, say(step)).certain_if(is_disabled || views.len() == 1)
+            }
+        };
+        Cause::all(views.iter().map(cause))
     }
 
     fn disabled(&self, at: Sampled<'_>, view: &SubscriptionView) -> Cause {

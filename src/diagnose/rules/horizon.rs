@@ -16,7 +16,7 @@ use crate::signals::horizon::{Held, Holder, Owner, Pin, pins};
 type Measured<'a> = (Pin<'a>, &'a Held);
 
 /// Oldest first, without inherited pins.
-fn measured<'a>(node: &'a Observed) -> Result<(&'a Sample, Vec<Measured<'a>>), Unjudged> {
+pub fn measured<'a>(node: &'a Observed) -> Result<(&'a Sample, Vec<Measured<'a>>), Unjudged> {
     let sample = node.sample.as_deref().ok_or(Unjudged::Unknown)?;
     let horizon = node.views.horizon.horizon.as_ref()?;
     let pins = pins(sample)?;
@@ -29,6 +29,7 @@ fn owner(node: &Observed, sample: &Sample, pin: &Pin<'_>) -> Culprit {
         Owner::Backend(backend) => Culprit::backend(node.name(), sample, backend),
         Owner::Prepared(prepared) => Culprit::prepared(node.name(), sample, prepared),
         Owner::Slot(slot) => Culprit::slot(node.name(), sample, slot),
+        Owner::Reader(reader) => Culprit::reader(node.name(), reader),
     }
 }
 
@@ -78,7 +79,12 @@ pub fn pinned(scene: &Scene<'_>) -> Judgement {
     for &holder in Holder::VARIANTS {
         let mut own: Vec<_> = pins.iter().filter(|(pin, _)| pin.holder == holder).collect();
         own.sort_by_key(|(_, held)| Reverse((severity(held), held.dead_rows)));
-        let Some((_, worst)) = own.first().copied() else { continue };
+        let Some((_, worst)) = own.first().copied() else {
+            if holder == Holder::StandbyFeedback && sample.readers.is_err() {
+                conditions.push(Condition::unknown(holder.label()));
+            }
+            continue;
+        };
         own.retain(|(_, held)| severity(held).is_some());
         let report = severity(worst).map(|severity| report(scene, sample, &own, severity));
         // A catalog pin is judged by its age alone, which needs no history.

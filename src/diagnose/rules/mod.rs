@@ -2,13 +2,16 @@
 
 mod blind;
 mod contention;
+mod detached;
 mod horizon;
 pub mod overflow;
+mod recurring;
 mod slot;
 mod standby;
 mod subscription;
 mod waits;
 mod walsender;
+mod wraparound;
 
 use super::Scene;
 use crate::findings::{Judgement, Kind};
@@ -18,6 +21,9 @@ pub fn judge(kind: Kind, scene: &Scene<'_>) -> Judgement {
         Kind::CommitsWaiting => waits::commits(scene),
         Kind::LockQueue => waits::lock_queue(scene),
         Kind::SubscriptionStuck => subscription::stuck(scene),
+        Kind::OverflowRecurring => recurring::judge(scene),
+        Kind::StandbyDetached => detached::judge(scene),
+        Kind::WraparoundRisk => wraparound::judge(scene),
         Kind::StandbyBlocked => standby::blocked(scene),
         Kind::SubxactOverflow => overflow::judge(scene),
         Kind::SlruContention => contention::judge(scene),

@@ -7,7 +7,7 @@ use crate::base::text;
 use crate::diagnose::Scene;
 use crate::diagnose::advice::Advice;
 use crate::diagnose::cause::Tracer;
-use crate::findings::{Condition, Culprit, Judgement, Report, Severity, Unjudged};
+use crate::findings::{Condition, Culprit, Judgement, Kind, Report, Severity, Unjudged};
 use crate::sample::evidence::{Inspection, Topic};
 use crate::signals::walsender::{Forecast, Manager, SenderView, State};
 
@@ -33,7 +33,10 @@ pub fn at_risk(scene: &Scene<'_>) -> Judgement {
             Forecast::LimitIn(Duration::ZERO) => {
                 ("is past its WAL limit, and the next checkpoint will invalidate it".into(), buy_time)
             }
-            Forecast::LimitIn(left) if left < NEAR => {
+            // The estimate swings with each burst of WAL, and a page must not.
+            Forecast::LimitIn(left)
+                if left < NEAR || left < 4 * NEAR && scene.active_for(Kind::SlotAtRisk, &slot.name).is_some() =>
+            {
                 (format!("will reach its WAL limit in about {}", text::duration(left)), buy_time)
             }
             _ if retained > scene.thresholds().slot_retained_bytes => (

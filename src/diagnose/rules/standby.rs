@@ -37,6 +37,8 @@ pub fn blocked(scene: &Scene<'_>) -> Judgement {
                 Err(Unjudged::Inconclusive)
             }
             (Some(NodeState::Unreachable | NodeState::TimedOut | NodeState::TlsFailed), _) => Err(Unjudged::Unknown),
+            // The fault is ours, such as a password file that cannot be read.
+            _ if scene.node.views.standby.last_pending.is_some() => Err(Unjudged::Unknown),
             _ => Ok(Vec::new()),
         };
     };

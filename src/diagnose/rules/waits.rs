@@ -6,7 +6,7 @@ use crate::base::text;
 use crate::diagnose::Scene;
 use crate::diagnose::cause::{Cause, Tracer};
 use crate::diagnose::nodes::Sampled;
-use crate::findings::{Condition, Culprit, Judgement, Report, Severity, Unjudged};
+use crate::findings::{Condition, Culprit, Judgement, Kind, Report, Severity, Unjudged};
 use crate::pg::Pid;
 use crate::sample::census::SessionState;
 use crate::sample::locks::Blocker;
@@ -15,12 +15,20 @@ use crate::signals::sessions::{Activity, Queue};
 /// Blockers are looked up for a wait of this many polls, so that they are known by the time that any finding needs them.
 const POLLS_BEFORE_LOOKUP: u32 = 5;
 
+/// The waits are timed anew on a new connection, so for a few polls a finding that stands can only be doubted.
+fn just_reconnected(scene: &Scene<'_>, kind: Kind, activity: &Activity) -> Result<(), Unjudged> {
+    let is_early = scene.now.since(activity.watched_since) < POLLS_BEFORE_LOOKUP * scene.cluster.poll_interval;
+    let was_stale = scene.own_finding(kind, "").is_some_and(|finding| finding.stale);
+    if is_early && was_stale && !activity.waiters.is_empty() { Err(Unjudged::Unknown) } else { Ok(()) }
+}
+
 pub fn commits(scene: &Scene<'_>) -> Judgement {
     let at @ (node, sample) = scene.sampled()?;
     if !sample.is_primary() {
         return Err(Unjudged::Inapplicable);
     }
     let activity = node.views.sessions.activity.as_ref()?;
+    just_reconnected(scene, Kind::CommitsWaiting, activity)?;
     let Some(longest) = activity.waiting(SessionState::WaitingForStandby).next() else { return Ok(Vec::new()) };
     let report = (longest.waited >= scene.thresholds().commit_wait_after).then(|| {
         let tracer = Tracer::new(scene, longest.waited);
@@ -56,6 +64,7 @@ pub fn lock_queue(scene: &Scene<'_>) -> Judgement {
     {
         scene.want(node).blockers = true;
     }
+    just_reconnected(scene, Kind::LockQueue, activity)?;
     // A queue that does not move is one even if its holder cannot be looked up.
     let mut unexplained =
         unwilling.iter().filter(|waiter| activity.queues.iter().all(|queue| !queue.victims.contains(&waiter.pid)));

@@ -34,9 +34,11 @@ fn report(scene: &Scene<'_>, sample: &Sample, sender: &SenderView) -> Report {
     let tracer = Tracer::new(scene, sender.stalled);
     let (cause, (state, _)) = (tracer.sender((scene.node, sample), sender), explain(sender.state));
     let pending = sender.lags.iter().map(|lag| lag.bytes).max().unwrap_or(0);
+    let is_at_work = matches!(sender.state, State::SendingTransaction | State::Spilling);
     let mut summary = format!(
-        "Sender \"{}\" has made no progress for {}, with {} pending: {state}.",
+        "Sender \"{}\" has {} for {}, with {} pending: {state}.",
         sender.name,
+        if is_at_work { "had nothing confirmed" } else { "made no progress" },
         text::duration(sender.stalled),
         text::bytes(pending)
     );

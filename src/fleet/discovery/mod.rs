@@ -5,7 +5,10 @@ mod walsenders;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Instant;
+
+use jiff::Timestamp;
 
 use crate::base::limits::DISCOVERED_NODES_PER_CLUSTER;
 use crate::config::{Discovery, Node};
@@ -25,6 +28,27 @@ struct Found {
     name: Option<String>,
     /// When it was last listed, or answered.
     alive: Instant,
+    /// Whether a connection to it has been tried, and whether one was ever accepted.
+    tried: bool,
+    answered: bool,
+    /// The node that is the same server, and when that server started. While both hold, this address is not polled.
+    twin_of: Option<(Arc<str>, Option<Timestamp>)>,
+}
+
+impl Found {
+    fn new(name: Option<String>, alive: Instant) -> Found {
+        Found { name, alive, tried: false, answered: false, twin_of: None }
+    }
+
+    fn learn(&mut self, engine: &Engine, name: &str) {
+        let node = |name: &str| engine.nodes.index_of(name).map(|index| &engine.nodes[index]);
+        let started = |node: &Observed| node.last_seen.as_ref().map(|seen| seen.started);
+        self.twin_of.take_if(|(other, then)| node(other).is_none_or(|other| started(other) != *then));
+        let Some(own) = node(name) else { return };
+        self.tried |= own.state().is_some();
+        self.answered |= own.address.is_some();
+        self.twin_of = own.twin_of.as_deref().and_then(node).map(|other| (other.config.name.clone(), started(other)));
+    }
 }
 
 impl Discoverer {
@@ -38,6 +62,7 @@ impl Discoverer {
         self.add_listed(engine, settings, now);
         self.found.retain(|&ip, found| {
             let node = discovered(settings, ip, found);
+            found.learn(engine, &node.name);
             if engine.snapshots().iter().any(|known| known.name == node.name && is_alive(known)) {
                 found.alive = now;
             }
@@ -54,8 +79,27 @@ impl Discoverer {
                 target.host = Host::Tcp { name: name.clone(), address: None };
                 vec![Node { name: format!("{name}:{}", target.port).into(), target, replication_name: None }]
             }
-            _ => self.found.iter().map(|(ip, found)| discovered(settings, *ip, found)).collect(),
+            _ => {
+                let polled =
+                    self.found.iter().filter(|(ip, found)| found.twin_of.is_none() && !self.is_spare(**ip, found));
+                polled.map(|(ip, found)| discovered(settings, *ip, found)).collect()
+            }
         }
+    }
+
+    /// A name with both A and AAAA records lists each server twice, and one that refuses logins cannot be recognised as
+    /// a twin. So a family that has no more addresses than the other is left out, once that other answers. IPv4 is tried first.
+    fn is_spare(&self, ip: IpAddr, found: &Found) -> bool {
+        let listed = self.found.iter().filter(|(_, other)| found.name.is_some() && other.name == found.name);
+        let (own, other): (Vec<_>, Vec<_>) = listed.partition(|(other, _)| other.is_ipv4() == ip.is_ipv4());
+        let answers = |family: &[(&IpAddr, &Found)]| family.iter().any(|(_, found)| found.answered);
+        let is_untried = other.iter().any(|(_, found)| !found.tried);
+        own.len() <= other.len()
+            && if ip.is_ipv4() {
+                answers(&other) && !answers(&own)
+            } else {
+                answers(&other) || is_untried && !answers(&own)
+            }
     }
 
     fn add_listed(&mut self, engine: &Engine, settings: &Discovery, now: Instant) {
@@ -66,7 +110,7 @@ impl Discoverer {
         }
         let by_name = self.resolver.listing.iter().map(|(ip, name)| (*ip, Some(name.clone())));
         for (ip, name) in by_name.chain(walsenders::clients(engine).map(|ip| (ip, None))) {
-            let found = Found { name, alive: now };
+            let found = Found::new(name, now);
             if !is_wanted(engine, settings, ip, &found) {
                 continue;
             } else if let Some(known) = self.found.get_mut(&ip) {

@@ -6,7 +6,7 @@ use super::Holder;
 use crate::base::position::Xid;
 use crate::pg::Oid;
 use crate::sample::activity::{Backend, Prepared, Process};
-use crate::sample::replication::Slot;
+use crate::sample::replication::{Reader, Slot};
 use crate::sample::{Reading, Sample};
 
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +14,7 @@ pub enum Owner<'a> {
     Backend(&'a Backend),
     Prepared(&'a Prepared),
     Slot(&'a Slot),
+    Reader(&'a Reader),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +45,7 @@ pub fn pins(sample: &Sample) -> Reading<Vec<Pin<'_>>> {
             }
             // A worker shares its leader's snapshot.
             Process::ParallelWorker => {}
-            _ if vacuums.contains(&backend.pid) => {}
+            _ if backend.is_queued_vacuum || vacuums.contains(&backend.pid) => {}
             _ => {
                 add(Holder::Session, owner, backend.xid, None, true);
                 let older = backend.xmin.filter(|xmin| backend.xid.is_none_or(|xid| *xmin < xid));
@@ -54,6 +55,9 @@ pub fn pins(sample: &Sample) -> Reading<Vec<Pin<'_>>> {
     }
     for prepared in sample.prepared.as_ref()? {
         add(Holder::Prepared, Owner::Prepared(prepared), Some(prepared.xid), None, true);
+    }
+    for reader in sample.readers.iter().flatten() {
+        add(Holder::StandbyFeedback, Owner::Reader(reader), reader.xmin, None, false);
     }
     // A lost slot still shows its xmins.
     for slot in sample.slots.as_ref()?.iter().filter(|slot| !slot.lost) {

@@ -1,6 +1,6 @@
 //! How long each pin has lasted, and how many rows have died behind it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use strum::VariantArray;
 
 use super::{Holder, Owner, Pin, pins};
 use crate::base::position::Xid;
+use crate::base::text;
 use crate::base::time::Now;
 use crate::pg::Oid;
 use crate::sample::activity::Process;
@@ -18,7 +19,7 @@ use crate::signals::history::{History, Rows, rows_in};
 use crate::signals::metric::Descriptor;
 use crate::signals::{Continuity, Input, Observe};
 
-/// Pins of one holder that are measured. Younger ones in other databases can matter more than the oldest.
+/// Pins of one holder that are measured, besides the oldest in each database, which can matter more than any of these.
 const PINS_MEASURED: usize = 32;
 
 #[derive(Debug)]
@@ -26,6 +27,8 @@ pub struct View {
     pub next_xid: Option<Xid>,
     pub facts: Option<Arc<Facts>>,
     pub horizon: Reading<Horizon>,
+    /// Why a part of it is unknown, though the rest is not.
+    partly: Option<Gap>,
 }
 
 #[derive(Debug)]
@@ -77,6 +80,7 @@ struct PinAge {
 pub struct Tracker {
     origins: HashMap<Xid, Origin>,
     transactions: HashMap<TransactionKey, PinAge>,
+    uncounted: Option<Gap>,
 }
 
 impl Observe for Tracker {
@@ -93,16 +97,39 @@ impl Observe for Tracker {
         View {
             next_xid: sample.and_then(|sample| Some(sample.xids.as_ref().ok()?.next)),
             facts: sample.map(|sample| sample.facts.clone()),
+            partly: self.partly(input),
             horizon: input.sample.clone().and_then(|sample| self.measure(sample, input.history, input.now)),
         }
     }
 
     fn gap(view: &View) -> Option<&Gap> {
-        view.horizon.as_ref().err()
+        view.horizon.as_ref().err().or(view.partly.as_ref())
+    }
+
+    fn figure(view: &View) -> Option<String> {
+        let horizon = view.horizon.as_ref().ok()?;
+        let oldest = match horizon.oldest_transaction {
+            Duration::ZERO => "no open transaction".into(),
+            age => format!("oldest transaction {}", text::duration(age)),
+        };
+        let age = horizon.holders.iter().map(|holder| holder.age_xids).max().unwrap_or(0);
+        let dead = horizon
+            .dead_rows
+            .filter(|rows| *rows > 0)
+            .map(|rows| format!(", about {}", text::counted(rows, "dead row")));
+        Some(format!("{oldest}, horizon {} old{}", text::counted(age, "XID"), dead.unwrap_or_default()))
     }
 }
 
 impl Tracker {
+    fn partly(&mut self, input: &Input<'_>) -> Option<Gap> {
+        let sample = input.sample.as_ref().ok().filter(|sample| sample.is_primary())?;
+        if let Some(counters) = &sample.counters {
+            self.uncounted = counters.changed_rows.as_ref().err().cloned();
+        }
+        sample.readers.as_ref().err().cloned().or_else(|| self.uncounted.clone())
+    }
+
     fn measure(&mut self, sample: &Sample, history: &History, now: Now) -> Reading<Horizon> {
         let mut held = Vec::new();
         let (xids, pins) = (sample.xids.as_ref()?, pins(sample)?);
@@ -119,7 +146,11 @@ impl Tracker {
             let first = held.len();
             // Every running query inherits the oldest writer's XID, so sessions that only inherit are left out.
             let own = pins.iter().enumerate().filter(|(_, pin)| pin.holder == holder);
-            for (index, pin) in own.filter(|(_, pin)| !pin.inherited || holder != Holder::Session).take(PINS_MEASURED) {
+            let (own, mut databases) =
+                (own.filter(|(_, pin)| !pin.inherited || holder != Holder::Session), HashSet::new());
+            let measured =
+                own.enumerate().filter(|(rank, (_, pin))| databases.insert(pin.only_in) || *rank < PINS_MEASURED);
+            for (_, (index, pin)) in measured {
                 let origin: &mut Origin =
                     origins.entry(pin.xid).or_insert_with(|| self.origins.remove(&pin.xid).unwrap_or_default());
                 origin.passed = origin.passed.or_else(|| history.passed_xid(pin.xid));
@@ -135,7 +166,9 @@ impl Tracker {
                 });
             }
             let (age_xids, pinned) = held.get(first).map(|held| (held.age_xids, held.pinned)).unwrap_or_default();
-            holders.push(Summary { holder, age_xids, pinned });
+            if holder != Holder::StandbyFeedback || sample.readers.is_ok() {
+                holders.push(Summary { holder, age_xids, pinned });
+            }
         }
         self.origins = origins;
         held.sort_by_key(|held| held.index);
@@ -181,7 +214,7 @@ fn key(owner: Owner<'_>) -> Option<TransactionKey> {
     match owner {
         Owner::Backend(backend) => Some((backend.pid, backend.xact_start)),
         Owner::Prepared(prepared) => Some((0, Some(prepared.prepared_at))),
-        Owner::Slot(_) => None,
+        Owner::Slot(_) | Owner::Reader(_) => None,
     }
 }
 
@@ -196,7 +229,9 @@ fn dead_rows(pin: &Pin<'_>, origin: &Origin, rows: &Rows) -> (u64, Option<Oid>) 
 fn oldest_transaction(sample: &Sample) -> Reading<Duration> {
     let vacuums = sample.vacuums.as_ref()?;
     let backends = sample.backends.as_ref()?.iter();
-    let sessions = backends.filter(|backend| backend.process == Process::Other && !vacuums.contains(&backend.pid));
+    let sessions = backends.filter(|backend| {
+        backend.process == Process::Other && !backend.is_queued_vacuum && !vacuums.contains(&backend.pid)
+    });
     let prepared = sample.prepared.as_ref()?.iter().map(|prepared| prepared.prepared_at);
     let starts = sessions.filter_map(|backend| backend.xact_start).chain(prepared);
     Ok(starts.min().map(|start| sample.age(start)).unwrap_or_default())

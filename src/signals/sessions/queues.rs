@@ -11,7 +11,7 @@ use crate::base::time::Now;
 use crate::config::Cluster;
 use crate::pg::Pid;
 use crate::sample::Sample;
-use crate::sample::census::{Begun, SessionState};
+use crate::sample::census::SessionState;
 use crate::sample::locks::{Blocker, Blockers};
 
 const DEEPEST: usize = 64;
@@ -30,8 +30,8 @@ pub struct Queue {
 
 #[derive(Debug, Default)]
 pub struct Queues {
-    /// When each transaction was last in a long wait for a lock. That is how the holder of a hot row comes by it.
-    last_queued: HashMap<Pid, Instant>,
+    /// Each transaction's start, and when it was last in a long wait for a lock. That is how the holder of a hot row comes by it.
+    last_queued: HashMap<Pid, (Option<Timestamp>, Instant)>,
     /// For each head's transaction, the first and the latest time that enough waited behind it.
     crowded: HashMap<(Blocker, Option<Timestamp>), (Instant, Instant)>,
 }
@@ -84,14 +84,10 @@ impl Queues {
     ) -> Vec<Queue> {
         let long_wait = cluster.thresholds.lock_after / 2;
         let waiters: Vec<_> = waiters.iter().filter(|waiter| waiter.state == SessionState::WaitingForLock).collect();
-        if !self.last_queued.is_empty() {
-            let sessions = sample.sessions.iter().flat_map(|sessions| &sessions.all);
-            let lasting = sessions.filter(|session| session.begun != Begun::Transaction);
-            self.last_queued =
-                lasting.filter_map(|session| Some((session.pid, *self.last_queued.get(&session.pid)?))).collect();
-        }
-        self.last_queued
-            .extend(waiters.iter().filter(|waiter| waiter.waited >= long_wait).map(|waiter| (waiter.pid, now.instant)));
+        let began = |pid: Pid| sample.backend(pid).and_then(|backend| backend.xact_start);
+        self.last_queued.retain(|pid, (then, _)| began(*pid).is_some_and(|now| then.is_none_or(|then| then == now)));
+        let long = waiters.iter().filter(|waiter| waiter.waited >= long_wait);
+        self.last_queued.extend(long.map(|waiter| (waiter.pid, (began(waiter.pid), now.instant))));
         self.crowded.retain(|_, (_, latest)| now.since(*latest) <= POLLS_SHORT * cluster.poll_interval);
 
         let waited = waiters.iter().map(|waiter| (waiter.pid, waiter.waited)).collect();
@@ -153,7 +149,7 @@ impl Queues {
         let Some(backend) = sample.backend(pid) else { return (None, Duration::ZERO) };
         let bounds = [
             backend.xact_start.map(|start| sample.age(start)),
-            self.last_queued.get(&pid).map(|queued| now.since(*queued)),
+            self.last_queued.get(&pid).map(|(_, queued)| now.since(*queued)),
             watched.map(|watched| watched.max(sample.idle_for(backend).unwrap_or_default())),
         ];
         (backend.xact_start, bounds.into_iter().flatten().min().unwrap_or(Duration::MAX))

@@ -30,7 +30,7 @@ pub struct Activity {
     pub queues: Vec<Queue>,
     /// When a long wait for a lock was last seen to end, or else `watched_since`.
     pub last_moved: Instant,
-    /// Since when the polls have been unbroken.
+    /// Since when the polls have been unbroken. What rules ask for comes a few polls after that.
     pub watched_since: Instant,
 }
 
@@ -41,14 +41,15 @@ pub struct Waiter {
     pub state: SessionState,
     pub wait_event: Arc<str>,
     pub waited: Duration,
+    pub is_vacuum: bool,
     /// The end of WAL when the wait was first seen. A waiting commit's record lies before it.
     pub wal: Option<Lsn>,
 }
 
 impl Waiter {
-    /// Workers take turns by waiting for an advisory lock, for as long as they like.
+    /// Workers take turns by waiting for an advisory lock, for as long as they like, and nobody waits for a vacuum.
     pub fn is_unwilling(&self) -> bool {
-        self.state == SessionState::WaitingForLock && *self.wait_event != *"advisory"
+        self.state == SessionState::WaitingForLock && *self.wait_event != *"advisory" && !self.is_vacuum
     }
 }
 
@@ -91,6 +92,8 @@ pub struct Tracker {
     previous: Option<Instant>,
     watched_since: Option<Instant>,
     last_moved: Option<Instant>,
+    /// The first and the latest sample of a run in which no holder of a hot row can have come and gone unseen.
+    run: Option<(Instant, Instant)>,
     queues: Queues,
     throughput: Throughput,
 }
@@ -138,6 +141,11 @@ impl Tracker {
         let sessions = &sample.sessions.as_ref()?.all;
         self.previous = Some(now.instant);
         let watched_since = *self.watched_since.insert(previous.and(self.watched_since).unwrap_or(now.instant));
+        let goes_on = |(_, latest): &(Instant, Instant)| {
+            now.since(*latest) <= (cluster.thresholds.lock_after / 2).max(2 * cluster.poll_interval)
+        };
+        let (run_began, _) =
+            *self.run.insert((self.run.filter(goes_on).map_or(now.instant, |(first, _)| first), now.instant));
         let wal = sample.wal.as_ref().ok().map(|wal| wal.physical);
         let count = |state| sessions.iter().filter(|session| session.state == state).count() as u64;
         let waits = |session: &&Session| {
@@ -167,6 +175,7 @@ impl Tracker {
                 state,
                 wait_event: session.wait_event.clone(),
                 waited,
+                is_vacuum: backend.is_some_and(|backend| backend.is_queued_vacuum),
                 wal: wait.wal,
             });
         }
@@ -181,7 +190,7 @@ impl Tracker {
             self.last_moved = Some(now.instant);
         }
         Ok(Activity {
-            queues: self.queues.observe(sample, &waiters, now.since(watched_since), cluster, now),
+            queues: self.queues.observe(sample, &waiters, now.since(run_began), cluster, now),
             last_moved: self.last_moved.map_or(watched_since, |moved| moved.max(watched_since)),
             active: count(SessionState::Active),
             idle_in_transaction: count(SessionState::IdleInTransaction),

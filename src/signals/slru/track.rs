@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::base::position::{Xid, growth};
+use crate::base::text;
 use crate::base::time::{Now, Streak};
 use crate::config::Cluster;
 use crate::sample::census::{Session, SessionState};
@@ -77,7 +78,7 @@ impl Observe for Tracker {
     const METRICS: &[Descriptor<Reading<View>>] = super::metrics::METRICS;
 
     fn observe(&mut self, input: &Input<'_>) -> Reading<View> {
-        if input.continuity != Continuity::SameServer {
+        if input.continuity != Continuity::SameServer || input.follows_a_gap {
             self.interrupt();
         }
         self.measure(input).inspect_err(|_| self.interrupt())
@@ -85,6 +86,20 @@ impl Observe for Tracker {
 
     fn gap(view: &Reading<View>) -> Option<&Gap> {
         view.as_ref().err()
+    }
+
+    fn figure(view: &Reading<View>) -> Option<String> {
+        let slrus = &view.as_ref().ok()?.slrus;
+        let waiting: u64 = slrus.iter().filter_map(|slru| Some(slru.waits?.sessions)).sum();
+        let rates = slrus
+            .iter()
+            .filter_map(|slru| slru.rates)
+            .map(|rates| (rates.hits, rates.reads))
+            .reduce(|a, b| (a.0 + b.0, a.1 + b.1));
+        let rates = rates.map(|(hits, reads)| {
+            format!("{} hits and {} reads a second", text::count(hits as u64), text::count(reads as u64))
+        });
+        Some(format!("{}, {waiting} waiting", rates.as_deref().unwrap_or("no rates yet")))
     }
 }
 

@@ -23,4 +23,16 @@ pub const METRICS: &[Descriptor<View>] = &[
             _ => {}
         },
     },
+    Descriptor {
+        name: "pgxact_standby_streaming",
+        labels: &[],
+        help: "1 while a standby streams WAL, else 0. For one that refuses connections, as the watched nodes show it.",
+        read: |view, out| out.put(&[], view.streaming),
+    },
+    Descriptor {
+        name: "pgxact_standby_behind_bytes",
+        labels: &[],
+        help: "WAL that an open standby has not replayed, of what its watched primary had at its last poll.",
+        read: |view, out| out.put(&[], view.behind),
+    },
 ];

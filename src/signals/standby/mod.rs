@@ -1,5 +1,6 @@
 //! Whether a node lets us in, and for how long it has not.
 
+mod detachment;
 mod metrics;
 mod track;
 

@@ -1,6 +1,9 @@
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::detachment::{Detached, Detachment};
 use crate::base::position::Xid;
+use crate::base::text;
 use crate::base::time::Streak;
 use crate::pg::NodeState;
 use crate::sample::{Gap, Status};
@@ -23,6 +26,15 @@ pub struct View {
     pub state: Option<NodeState>,
     pub is_open_standby: bool,
     pub pending: Option<Pending>,
+    /// Also while the standby cannot be asked.
+    pub last_pending: Option<Pending>,
+    /// The node that it follows, or last did.
+    pub primary: Option<Arc<str>>,
+    pub streaming: Option<bool>,
+    /// Its primary's WAL that it has not replayed.
+    pub behind: Option<u64>,
+    /// Absent if that cannot be told.
+    pub detached: Option<Option<Detached>>,
     /// How long half the polls have given no sample for another reason. A server that answers every other one is not well.
     pub down_for: Option<Duration>,
     gap: Option<Gap>,
@@ -31,6 +43,8 @@ pub struct View {
 #[derive(Debug, Default)]
 pub struct Tracker {
     pending: Option<Pending>,
+    primary: Option<Arc<str>>,
+    detachment: Detachment,
     down: Streak,
     polled: Option<Instant>,
 }
@@ -43,15 +57,32 @@ impl Observe for Tracker {
 
     fn observe(&mut self, input: &Input<'_>) -> View {
         let &Input { state, peers, now, .. } = input;
+        let elapsed = self.polled.replace(now.instant).map(|polled| now.since(polled)).unwrap_or_default();
+        let watched = elapsed.min(input.cluster.longest_poll_period());
         let before = self.pending;
-        self.pending = (state == Some(NodeState::SnapshotPending)).then(|| Pending {
-            since: before.map_or(now.instant, |before| before.since),
+        let pending = (state == Some(NodeState::SnapshotPending)).then(|| Pending {
+            since: before.map_or(now.instant, |before| before.since + (elapsed - watched)),
             primary_next: before.and_then(|before| before.primary_next).or(peers.primary_next),
             inferred: peers.infers_pending,
         });
-        let elapsed = self.polled.replace(now.instant).map(|polled| now.since(polled)).unwrap_or_default();
-        let is_down = state.is_some() && input.sample.is_err() && self.pending.is_none();
-        self.down.observe(is_down, elapsed, input.cluster.polls_to_resolve());
+        // The wait rides out a poll that got no answer, and does not count that time.
+        let is_unanswered = !input.is_understood && !state.is_some_and(NodeState::is_recovering);
+        self.pending = pending
+            .or(before.filter(|_| is_unanswered).map(|before| Pending { since: before.since + elapsed, ..before }));
+        let is_down = state.is_some() && input.sample.is_err() && pending.is_none();
+        self.down.observe(is_down, watched, input.cluster.polls_to_resolve());
+
+        let sample = input.sample.as_ref().ok();
+        let wal = sample
+            .filter(|sample| !sample.is_primary() && sample.clock.sees_all)
+            .and_then(|sample| sample.wal.as_ref().ok());
+        let streaming = wal.map(|wal| wal.is_streamed).or(peers.is_fed);
+        let behind = wal.zip(peers.primary.as_ref()).map(|(wal, (_, primary))| primary.since(wal.logical));
+        let detached = self.detachment.observe(input, streaming, watched);
+        let is_judged = streaming.is_some() && peers.primary.is_some()
+            || streaming == Some(true)
+            || sample.is_some_and(|sample| sample.is_primary());
+        self.primary = peers.primary.as_ref().map(|(name, _)| name.clone()).or(self.primary.take());
         let gap = match state {
             Some(NodeState::SnapshotPending | NodeState::HotStandbyOff) => None,
             Some(NodeState::NotConsistent | NodeState::Starting) => {
@@ -60,10 +91,37 @@ impl Observe for Tracker {
             _ => input.sample.clone().err(),
         };
         let is_open_standby = input.sample.as_ref().is_ok_and(|sample| !sample.is_primary());
-        View { state, is_open_standby, pending: self.pending, down_for: self.down.lasted(), gap }
+        View {
+            state,
+            is_open_standby,
+            pending,
+            last_pending: self.pending,
+            primary: self.primary.clone(),
+            streaming,
+            behind,
+            detached: is_judged.then_some(detached),
+            down_for: self.down.lasted(),
+            gap,
+        }
     }
 
     fn gap(view: &View) -> Option<&Gap> {
         view.gap.as_ref()
+    }
+
+    fn figure(view: &View) -> Option<String> {
+        if !view.is_open_standby {
+            return (view.state == Some(NodeState::Accepting)).then(|| "not a standby".into());
+        }
+        let streaming = view.streaming.map(|streams| if streams { "streaming" } else { "not streaming" }.into());
+        let behind =
+            view.behind.map_or("no primary to compare with".into(), |bytes| format!("{} behind", text::bytes(bytes)));
+        Some(
+            [Some("open for reads".into()), streaming, Some(behind)]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<String>>()
+                .join(", "),
+        )
     }
 }

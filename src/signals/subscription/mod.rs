@@ -19,6 +19,7 @@ label_enum! {
         Syncing,
         ApplyFailing,
         WaitingForLock,
+        WaitingForStandby,
         SyncFailing,
         SyncStalled,
     }
@@ -37,6 +38,8 @@ pub struct SubscriptionView {
     /// The one that has lasted longest.
     pub trouble: Option<Trouble>,
     pub errors: Option<u64>,
+    /// Its worker was in a transaction at the last poll too, and has taken another message since.
+    pub is_applying: bool,
     /// The furthest that a worker was seen to have received.
     pub received: Option<Lsn>,
 }
@@ -53,7 +56,7 @@ const METRICS: &[Descriptor<View>] = &[
     Descriptor {
         name: "pgxact_subscription_state",
         labels: &["name", "database", "state"],
-        help: "1 for the current one of ok, disabled, syncing, apply_failing, waiting_for_lock, sync_failing, sync_stalled.",
+        help: "1 for the current one of ok, disabled, syncing, apply_failing, waiting_for_lock, waiting_for_standby, sync_failing, sync_stalled.",
         read: |view, out| {
             for own in view.iter().flatten() {
                 out.put(&[&own.name, &own.database_name, own.state.label()], true);

@@ -33,6 +33,10 @@ struct Timers {
     /// The latest apply worker and its age, and the age at which the one before it was last seen.
     apply_worker: Option<(Pid, Duration)>,
     last_lifetime: Duration,
+    /// The server's count of apply errors when a worker was last seen to get past a transaction, or to rest.
+    errors_at_progress: Option<u64>,
+    /// The apply worker's pid, and the start of the transaction that it was last seen in.
+    applying: Option<(Pid, Timestamp)>,
     /// The first and the latest sign of a failing copy.
     sync_failing: Option<(Instant, Instant)>,
     sync_errors: Option<u64>,
@@ -40,10 +44,11 @@ struct Timers {
     /// What each waiting worker was at when its wait was first seen.
     waits: HashMap<Pid, (Position, Instant)>,
     received: Option<Lsn>,
+    last_message: Option<Timestamp>,
 }
 
 /// A worker that has another has made progress.
-type Position = (State, Option<Timestamp>, Option<u64>);
+type Position = (State, Option<Timestamp>, Option<u64>, Option<Lsn>);
 
 impl Observe for Tracker {
     type View = View;
@@ -59,7 +64,7 @@ impl Observe for Tracker {
             self.subscriptions.clear();
         }
         // Time that nobody watched does not count.
-        if let Some((polled, false)) = before {
+        if let Some((polled, _)) = before.filter(|(_, was_read)| !was_read || input.follows_a_gap) {
             self.subscriptions.values_mut().for_each(|timers| timers.skip(now.since(polled)));
         }
         let (sample, subscriptions) = readable?;
@@ -107,7 +112,14 @@ impl Timers {
             _ if subscription.workers.iter().any(|worker| worker.table.is_some()) => State::Syncing,
             _ => State::Ok,
         };
+        let applying =
+            subscription.workers.iter().filter(|worker| worker.table.is_none() && worker.xact_start.is_some());
+        let last_message = applying.filter_map(|worker| worker.last_message).max();
+        let before = std::mem::replace(&mut self.last_message, last_message);
         SubscriptionView {
+            is_applying: before.is_some()
+                && last_message > before
+                && trouble.is_none_or(|trouble| trouble.state != State::ApplyFailing),
             name: subscription.name.clone(),
             database: subscription.database,
             database_name: sample.facts.database(subscription.database),
@@ -122,6 +134,12 @@ impl Timers {
     /// It is over once a worker has lived a few polls, and well past the age at which the last one went.
     fn failing_apply(&mut self, subscription: &Subscription, sample: &Sample, input: &Input<'_>) -> Option<Trouble> {
         let leader = subscription.workers.iter().find(|worker| worker.table.is_none());
+        let before =
+            std::mem::replace(&mut self.applying, leader.and_then(|worker| Some((worker.pid, worker.xact_start?))));
+        let has_progressed = before.is_some_and(|(pid, began)| {
+            leader.is_some_and(|worker| worker.pid == pid && worker.xact_start != Some(began))
+        });
+        let errors = subscription.errors.map(|[errors, _]| errors);
         let leader =
             leader.map(|worker| (worker.pid, worker.started.map(|started| sample.age(started)).unwrap_or_default()));
         if let Some((_, age)) = self.apply_worker.filter(|(pid, _)| leader.is_none_or(|(now, _)| now != *pid)) {
@@ -131,7 +149,14 @@ impl Timers {
         let cluster = input.cluster;
         let settled_at =
             (3 * self.last_lifetime).min(cluster.thresholds.walsender_warn_after / 2).max(3 * cluster.poll_interval);
-        let is_settled = leader.is_some_and(|(_, age)| age >= settled_at);
+        let is_old = leader.is_some_and(|(_, age)| age >= settled_at);
+        if has_progressed || is_old && self.applying.is_none() || self.errors_at_progress.is_none() {
+            self.errors_at_progress = errors;
+        }
+        // A transaction that has failed twice is not getting through, however long each try takes.
+        let fails_slowly = errors > self.errors_at_progress.map(|before| before + 1)
+            && leader.is_some_and(|(_, age)| age < 3 * self.last_lifetime);
+        let is_settled = is_old && !fails_slowly;
         self.apply_failing = (!is_settled).then(|| self.apply_failing.unwrap_or(input.now.instant));
         self.apply_failing.map(|since| Trouble {
             state: State::ApplyFailing,
@@ -189,10 +214,16 @@ impl Timers {
                 event.starts_with("libpqwalreceiver") || event == "logicalsyncdata" && worker.copied_bytes.is_some();
             let state = match SessionState::of(&worker.wait_event) {
                 SessionState::WaitingForLock => State::WaitingForLock,
+                SessionState::WaitingForStandby => State::WaitingForStandby,
                 _ if worker.table.is_some() && waits_for_publisher => State::SyncStalled,
                 _ => return None,
             };
-            let position = (state, worker.xact_start, worker.copied_bytes);
+            let position = (
+                state,
+                worker.xact_start,
+                worker.copied_bytes,
+                worker.received.filter(|_| state == State::WaitingForStandby),
+            );
             let since =
                 before.get(&worker.pid).filter(|(old, _)| *old == position).map_or(now.instant, |(_, since)| *since);
             self.waits.insert(worker.pid, (position, since));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use super::recurrence::{Recurrence, Tally};
 use crate::base::position::Xid;
 use crate::base::time::Streak;
 use crate::sample::subxact::{Overflow, Verdict};
@@ -25,8 +26,12 @@ pub struct View {
     pub open: Option<Vec<Xid>>,
     /// With `query_text`, what each was running when it was first suspected.
     pub statements: HashMap<Xid, String>,
-    /// How long a primary's overflows have filled half the samples, if this one shows an overflow.
+    /// How long a primary's overflows have filled three quarters of the samples, if this one shows an overflow.
     pub lasted: Option<Duration>,
+    /// The short overflows of the last `overflow_share_over`.
+    pub recent: Tally,
+    /// The time before this poll that nobody watched, if the transactions that had overflowed then have changed.
+    pub unwatched: Option<Duration>,
     gap: Option<Gap>,
 }
 
@@ -37,6 +42,8 @@ pub struct Tracker {
     open: Option<Vec<Xid>>,
     statements: HashMap<Xid, String>,
     streak: Streak,
+    recurrence: Recurrence,
+    unwatched: Option<Duration>,
     /// The last reading, and whether the last poll gave it.
     read: Option<Instant>,
     unbroken: bool,
@@ -49,7 +56,7 @@ impl Observe for Tracker {
     const METRICS: &[Descriptor<View>] = super::metrics::METRICS;
 
     fn observe(&mut self, input: &Input<'_>) -> View {
-        let unbroken = std::mem::take(&mut self.unbroken);
+        let unbroken = std::mem::take(&mut self.unbroken) && !input.follows_a_gap;
         if let Ok(sample) = input.sample {
             self.follow(sample, unbroken, input);
             self.keep_statements(sample);
@@ -67,12 +74,26 @@ impl Observe for Tracker {
             open: self.open.clone(),
             statements: self.statements.clone(),
             lasted: self.streak.lasted(),
+            recent: self.recurrence.tally(input.cluster.thresholds.overflow_share_over, input.now),
+            unwatched: self.unwatched.take(),
             gap,
         }
     }
 
     fn gap(view: &View) -> Option<&Gap> {
         view.gap.as_ref()
+    }
+
+    fn figure(view: &View) -> Option<String> {
+        let overflow = view.overflow.as_ref().ok()?;
+        let verdict = if overflow.verdict.overflowed()? { "overflowed" } else { "no overflow" };
+        let fullest =
+            overflow.subxids.map(|subxids| format!("; at most {} subtransactions in a backend", subxids.fullest));
+        Some(format!(
+            "{verdict}, by {}{}",
+            overflow.method,
+            fullest.filter(|_| overflow.verdict == Verdict::Clear).unwrap_or_default()
+        ))
     }
 }
 
@@ -96,13 +117,21 @@ impl Tracker {
             return;
         };
         self.unbroken = true;
-        // An outage counts only if the same transactions were overflowed before it and after.
-        let same = overflow.verdict.suspects().is_some_and(|now| !now.is_empty() && self.open.as_deref() == Some(now));
-        let elapsed = self
-            .read
-            .replace(now.instant)
-            .filter(|_| unbroken || same)
-            .map_or(cluster.poll_interval, |read| now.since(read));
+        // Time that nobody watched counts only if one transaction was overflowed both before it and after.
+        let (before, after) =
+            (self.open.as_deref().unwrap_or_default(), overflow.verdict.suspects().unwrap_or_default());
+        let same = match overflow.verdict {
+            Verdict::Each(_) => after.iter().any(|xid| before.contains(xid)),
+            _ => !after.is_empty() && after.iter().all(|xid| before.contains(xid)),
+        };
+        let since_read = self.read.replace(now.instant).map(|read| now.since(read));
+        let elapsed = since_read.filter(|_| unbroken || same).unwrap_or(cluster.poll_interval);
+        if !unbroken && !same && overflow.verdict != Verdict::Inconclusive && self.open.take().is_some() {
+            self.unwatched = since_read.map(|since| since.saturating_sub(cluster.poll_interval));
+        }
+        if sample.is_primary() {
+            self.recurrence.observe(sample, &overflow.verdict, elapsed, &cluster.thresholds, now);
+        }
         let totals = self.totals.get_or_insert_default();
         match &overflow.verdict {
             Verdict::Each(suspects) | Verdict::OneOf(suspects) => {
@@ -120,6 +149,11 @@ impl Tracker {
             }
         }
         // A standby's flag must not give a head start to the primary that it becomes.
-        self.streak.observe(self.open.is_some() && sample.is_primary(), elapsed, cluster.polls_to_resolve());
+        self.streak.observe_strictly(
+            self.open.is_some() && sample.is_primary(),
+            elapsed,
+            cluster.polls_to_resolve(),
+            3,
+        );
     }
 }

@@ -1,5 +1,6 @@
-//! Slots that some program makes and drops by itself. No operator should drop one.
+//! Slots and senders that some program makes and drops by itself. No operator should drop one.
 
+use super::Stream;
 use crate::sample::Sample;
 use crate::sample::replication::Slot;
 
@@ -10,9 +11,12 @@ pub enum Manager {
     TableSync,
     /// A standby's copy of a failover slot.
     SlotSync,
-    PostgreSQL,
+    /// From PostgreSQL 19, for the subscriptions that retain dead rows.
+    ConflictDetection,
     Patroni,
     CloudNativePg,
+    Neon,
+    Provider,
 }
 
 impl Manager {
@@ -27,7 +31,13 @@ impl Manager {
             _ if ["pg_basebackup_", "pg_walreceiver_", "pg_repack_"].iter().any(is_numbered) => Manager::Process,
             _ if copies_a_table && slot.database.is_some() => Manager::TableSync,
             _ if slot.synced && !sample.is_primary() => Manager::SlotSync,
-            "pg_conflict_detection" => Manager::PostgreSQL,
+            "pg_conflict_detection" => Manager::ConflictDetection,
+            "wal_proposer_slot" => Manager::Neon,
+            _ if ["rds_", "cloudsql", "azure_"].iter().any(|prefix| name.starts_with(prefix))
+                && slot.database.is_none() =>
+            {
+                Manager::Provider
+            }
             _ if name.starts_with("_cnpg_") => Manager::CloudNativePg,
             // Patroni drops every slot that it has not been told of.
             _ if sample.facts.under_patroni => Manager::Patroni,
@@ -35,11 +45,26 @@ impl Manager {
         })
     }
 
+    /// Whether a stream is expected to stand still. `unused` says that no consumer has been seen to stream from it.
+    pub fn exempts(stream: &Stream<'_>, sample: &Sample, unused: bool) -> bool {
+        // Neon's sender to its own storage reports a replay position only every ten minutes.
+        let is_neons = stream.application() == "walproposer";
+        is_neons
+            || match stream.slot.and_then(|slot| Manager::of(slot, sample)) {
+                Some(Manager::TableSync) => unused,
+                Some(Manager::Process | Manager::SlotSync | Manager::ConflictDetection | Manager::Neon) => true,
+                // Patroni keeps a copy of each member's slot on every node, and advances it itself.
+                Some(Manager::Patroni) => !sample.is_primary() && stream.sender.is_none(),
+                Some(Manager::CloudNativePg | Manager::Provider) | None => false,
+            }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
-            Manager::Process | Manager::TableSync | Manager::SlotSync | Manager::PostgreSQL => "PostgreSQL",
+            Manager::Process | Manager::TableSync | Manager::SlotSync | Manager::ConflictDetection => "PostgreSQL",
             Manager::Patroni => "Patroni",
             Manager::CloudNativePg => "CloudNativePG",
+            Manager::Neon | Manager::Provider => "the provider",
         }
     }
 }

@@ -3,7 +3,7 @@ use crate::sample::Reading;
 use crate::signals::metric::{Descriptor, Series, Value};
 
 fn senders(view: &Reading<View>) -> impl Iterator<Item = &SenderView> {
-    view.iter().flat_map(|view| &view.senders)
+    view.iter().flat_map(View::shown)
 }
 
 fn each_stage<V: Value>(view: &Reading<View>, out: &mut Series<'_>, value: fn(&Lag) -> V) {
@@ -48,7 +48,7 @@ pub const METRICS: &[Descriptor<Reading<View>>] = &[
     Descriptor {
         name: "pgxact_walsender_state",
         labels: &["sender", "kind", "state"],
-        help: "1 for the current one of ok, catching_up, decode_stalled, consumer_not_reading, consumer_not_acking, replay_stalled, standby_slot_wait, no_consumer, lost, exempt.",
+        help: "1 for the current one of ok, sending_transaction, spilling, catching_up, decode_stalled, consumer_not_reading, consumer_not_acking, replay_stalled, standby_slot_wait, no_consumer, lost, exempt.",
         read: |view, out| {
             for sender in senders(view) {
                 out.put(&[&sender.name, sender.kind.label(), sender.state.label()], true);

@@ -40,6 +40,8 @@ label_enum! {
     pub enum State {
         Exempt,
         Ok,
+        SendingTransaction,
+        Spilling,
         CatchingUp,
         NoConsumer,
         ConsumerNotAcking,
@@ -53,15 +55,22 @@ label_enum! {
 
 #[derive(Clone, Debug)]
 pub struct View {
-    /// By name.
+    /// By name. Rules judge them all, but outputs list only those that are `shown`.
     pub senders: Vec<SenderView>,
     /// The healthiest ones past the limit.
     pub omitted: u64,
 }
 
+impl View {
+    pub fn shown(&self) -> impl Iterator<Item = &SenderView> {
+        self.senders.iter().filter(|sender| sender.is_shown)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct SenderView {
     pub name: String,
+    pub is_shown: bool,
     pub kind: Replication,
     pub pid: Option<Pid>,
     pub state: State,

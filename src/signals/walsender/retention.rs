@@ -4,7 +4,10 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::Forecast;
+use crate::base::position::Lsn;
 use crate::base::time::Now;
+
+const PERIODS_STUCK: usize = 60;
 
 #[derive(Clone, Copy, Debug)]
 struct Period {
@@ -16,25 +19,58 @@ struct Period {
 /// A healthy slot's retention rises and falls back every few seconds. It is growing only if, in the last two periods,
 /// it never fell below its peak in the one before, and was already rising then.
 #[derive(Debug, Default)]
-pub struct Retention(VecDeque<Period>);
+pub struct Retention {
+    periods: VecDeque<Period>,
+    /// While the slot stays at this position, what it retained as each period began. WAL can come in rare bursts.
+    stuck: (Option<Lsn>, VecDeque<(Instant, u64)>),
+}
 
 impl Retention {
-    pub fn observe(&mut self, retained: u64, safe_bytes: i64, period: Duration, now: Now) -> Forecast {
-        match self.0.back_mut().filter(|last| now.since(last.start) < period) {
+    pub fn observe(
+        &mut self,
+        restart: Option<Lsn>,
+        retained: u64,
+        safe_bytes: i64,
+        period: Duration,
+        now: Now,
+    ) -> Forecast {
+        match self.periods.back_mut().filter(|last| now.since(last.start) < period) {
             Some(last) => (last.least, last.most) = (last.least.min(retained), last.most.max(retained)),
-            None => self.0.push_back(Period { start: now.instant, least: retained, most: retained }),
+            None => self.periods.push_back(Period { start: now.instant, least: retained, most: retained }),
         }
-        if self.0.len() > 3 {
-            self.0.pop_front();
+        if self.periods.len() > 3 {
+            self.periods.pop_front();
         }
+        let while_stuck = self.rate_while_stuck(restart, retained, period, now);
         if safe_bytes <= 0 {
             return Forecast::LimitIn(Duration::ZERO);
         }
-        let [first, second, third] = *self.0.make_contiguous() else { return Forecast::Unknown };
-        if second.least.min(third.least) < first.most || second.least <= first.least || retained <= first.most {
-            return Forecast::Steady;
+        let [first, second, third] = *self.periods.make_contiguous() else { return Forecast::Unknown };
+        let is_growing =
+            second.least.min(third.least) >= first.most && second.least > first.least && retained > first.most;
+        let lately =
+            if is_growing { (retained - first.least) as f64 / now.since(first.start).as_secs_f64() } else { 0.0 };
+        Duration::try_from_secs_f64(safe_bytes as f64 / lately.max(while_stuck))
+            .map_or(Forecast::Steady, Forecast::LimitIn)
+    }
+
+    /// It leaves out the last whole period, in which a healthy slot would have moved on from a burst.
+    fn rate_while_stuck(&mut self, restart: Option<Lsn>, retained: u64, period: Duration, now: Now) -> f64 {
+        let (position, points) = &mut self.stuck;
+        if std::mem::replace(position, restart) != restart {
+            points.clear();
         }
-        let rate = (retained - first.least) as f64 / now.since(first.start).as_secs_f64();
-        Duration::try_from_secs_f64(safe_bytes as f64 / rate).map_or(Forecast::Steady, Forecast::LimitIn)
+        if points.back().is_none_or(|(at, _)| now.since(*at) >= period) {
+            points.push_back((now.instant, retained));
+        }
+        if points.len() > PERIODS_STUCK {
+            points.pop_front();
+        }
+        match points.make_contiguous() {
+            [(first_at, first), _, _, .., (at, last), _] => {
+                last.saturating_sub(*first) as f64 / (*at - *first_at).as_secs_f64()
+            }
+            _ => 0.0,
+        }
     }
 }

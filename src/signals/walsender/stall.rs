@@ -14,6 +14,10 @@ use crate::sample::replication::Wal;
 /// A sender's wait event flickers, so the cause is the majority of this many samples.
 const VOTES: usize = 15;
 
+fn motionless_after(warn_after: Duration) -> Duration {
+    (warn_after / 4).min(Duration::from_secs(10))
+}
+
 /// Runs while work is pending and its position stands still.
 #[derive(Clone, Copy, Debug, Default)]
 struct Timer(Option<Instant>);
@@ -70,6 +74,12 @@ pub struct Stall {
     urgent_since: Option<Instant>,
     /// The latest sender, and since when.
     process: Option<(Pid, Instant)>,
+    spilled: Option<u64>,
+    /// This sample shows a reply, or more WAL decoded, from the same process as the last.
+    replied: bool,
+    decoded_more: bool,
+    /// What a logical sender that confirms nothing was last seen to be at, and until when that can be believed.
+    work: Option<(State, Instant)>,
     pub restarts: u64,
     pub restarts_in_stall: u64,
     pub ever_sending: bool,
@@ -98,6 +108,8 @@ impl Stall {
             self.last_visit = Some(now.instant);
         }
 
+        self.replied = seen.is_same_process(&before) && seen.reply_time != before.reply_time;
+        self.decoded_more = seen.is_same_process(&before) && seen.sent > before.sent;
         let unsent = stream.has_unsent(wal);
         self.send.observe(unsent, seen.sent != before.sent, now);
 
@@ -122,15 +134,52 @@ impl Stall {
         let stall_is_over_or_new = self.acknowledge.0.is_none_or(|since| since == now.instant);
         if stall_is_over_or_new {
             self.votes.clear();
+            self.work = None;
             self.urgent_since = None;
             self.restarts_in_stall = 0;
         }
         if unacknowledged {
-            let sent_more = seen.is_same_process(&before) && seen.sent > before.sent;
-            let cause = self.present_cause(stream, unsent, sent_more, warn_after, now);
+            let cause = self.present_cause(stream, unsent, warn_after, now);
             self.vote(cause);
-            self.judge_urgency(&before, cause, warn_after, now);
+            self.judge_urgency(cause, warn_after, now);
         }
+    }
+
+    /// Slow is not stuck. Each sign that one large transaction is getting through restarts the time towards a page.
+    /// `applies` is a watched subscriber's word. Call it after `observe`.
+    pub fn observe_life(
+        &mut self,
+        stream: &Stream<'_>,
+        spilled: Option<u64>,
+        applies: bool,
+        lasts: Duration,
+        warn_after: Duration,
+        now: Now,
+    ) {
+        let has_spilled = std::mem::replace(&mut self.spilled, spilled).is_some_and(|before| Some(before) < spilled);
+        if stream.kind() == Replication::Physical
+            || stream.sending().is_none()
+            || self.acknowledge.0.is_none()
+            || self.keeps_restarting(warn_after, now)
+        {
+            self.work = None;
+            return;
+        }
+        // A decoder that is busy at one position reads no replies, and a frozen consumer sends none.
+        let stands_still = self.send.elapsed(now) >= motionless_after(warn_after);
+        let work = match () {
+            () if stream.waits_for("ReorderBufferRead") || applies || stands_still && self.replied => {
+                State::SendingTransaction
+            }
+            () if stream.waits_for("ReorderBufferWrite") || has_spilled && self.decoded_more => State::Spilling,
+            () if self.decoded_more && self.seen.sent < self.seen.acknowledged => State::CatchingUp,
+            () => return,
+        };
+        (self.work, self.urgent_since) = (Some((work, now.instant + lasts)), Some(now.instant));
+    }
+
+    fn keeps_restarting(&self, warn_after: Duration, now: Now) -> bool {
+        self.restarts_in_stall > 1 && self.process.is_some_and(|(_, since)| now.since(since) < warn_after)
     }
 
     fn count_restart(&mut self, now: Now) {
@@ -157,16 +206,13 @@ impl Stall {
     }
 
     /// The time that counts towards a page begins when a consumer shows up, and again with each sign that it is well.
-    fn judge_urgency(&mut self, before: &Seen, cause: Option<State>, warn_after: Duration, now: Now) {
+    fn judge_urgency(&mut self, cause: Option<State>, warn_after: Duration, now: Now) {
         if self.last_visit == Some(now.instant) {
             self.urgent_since.get_or_insert(now.instant);
         }
         // Debezium, for one, replies without confirming while its tables are quiet.
-        let replied = self.seen.is_same_process(before) && self.seen.reply_time != before.reply_time;
         let merely_unconfirmed = cause == Some(State::ConsumerNotAcking) && self.cause() == cause;
-        let keeps_restarting =
-            self.restarts_in_stall > 1 && self.process.is_some_and(|(_, since)| now.since(since) < warn_after);
-        if replied && merely_unconfirmed && !keeps_restarting {
+        if self.replied && merely_unconfirmed && !self.keeps_restarting(warn_after, now) {
             self.urgent_since = Some(now.instant);
         }
     }
@@ -186,22 +232,15 @@ impl Stall {
     }
 
     /// `None` while a sender has stood still too briefly to tell.
-    fn present_cause(
-        &self,
-        stream: &Stream<'_>,
-        unsent: bool,
-        sent_more: bool,
-        warn_after: Duration,
-        now: Now,
-    ) -> Option<State> {
-        let motionless = unsent && self.send.elapsed(now) >= (warn_after / 4).min(Duration::from_secs(10));
+    fn present_cause(&self, stream: &Stream<'_>, unsent: bool, warn_after: Duration, now: Now) -> Option<State> {
+        let motionless = unsent && self.send.elapsed(now) >= motionless_after(warn_after);
         Some(match stream.kind() {
             _ if self.seen.pid.is_none() => State::NoConsumer,
             _ if motionless && stream.waits_for("WaitForStandbyConfirmation") => State::StandbySlotWait,
             Replication::Physical if motionless => State::ConsumerNotReading,
             Replication::Logical if motionless && stream.waits_for("WalSenderWriteData") => State::ConsumerNotReading,
             Replication::Logical if motionless => State::DecodeStalled,
-            _ if unsent && !sent_more => return None,
+            _ if unsent && !self.decoded_more => return None,
             _ if unsent && self.seen.sent < self.seen.acknowledged => State::CatchingUp,
             _ => State::ConsumerNotAcking,
         })
@@ -218,7 +257,11 @@ impl Stall {
         let (cause, stalled, urgent) = if waited < warn_after && unreplayed > waited && connected {
             (Some(State::ReplayStalled), unreplayed, unreplayed)
         } else {
-            (self.cause(), waited, Timer(self.urgent_since).elapsed(now))
+            (
+                self.work.filter(|(_, until)| now.instant < *until).map(|(work, _)| work).or(self.cause()),
+                waited,
+                Timer(self.urgent_since).elapsed(now),
+            )
         };
         let state = if stalled >= warn_after && !stalled.is_zero() {
             cause.unwrap_or(State::ConsumerNotAcking)

@@ -9,6 +9,7 @@ use super::stall::{Outcome, Stall};
 use super::{Forecast, Lag, Manager, SenderView, SlotView, Stage, State, Stream, View, streams};
 use crate::base::limits::SENDERS_PER_NODE;
 use crate::base::position::Lsn;
+use crate::base::text;
 use crate::base::time::Now;
 use crate::pg::Pid;
 use crate::sample::replication::{Sender, Wal};
@@ -76,12 +77,28 @@ impl Observe for Tracker {
     fn gap(view: &Reading<View>) -> Option<&Gap> {
         view.as_ref().err()
     }
+
+    fn figure(view: &Reading<View>) -> Option<String> {
+        let view = view.as_ref().ok()?;
+        let Some(behind) =
+            view.senders.iter().map(|sender| sender.lags.iter().map(|lag| lag.bytes).max().unwrap_or(0)).max()
+        else {
+            return Some("no senders".into());
+        };
+        let hidden =
+            if view.omitted > 0 { format!("; {} healthier ones are not shown", view.omitted) } else { String::new() };
+        Some(format!(
+            "{}, at most {} behind{hidden}",
+            text::counted(view.senders.len() as u64, "sender"),
+            text::bytes(behind)
+        ))
+    }
 }
 
 impl Tracker {
     fn measure(&mut self, input: &Input<'_>) -> Reading<View> {
         let (history, now, warn_after) = (input.history, input.now, input.cluster.thresholds.walsender_warn_after);
-        let interrupted = std::mem::replace(&mut self.interrupted, true);
+        let interrupted = std::mem::replace(&mut self.interrupted, true) || input.follows_a_gap;
         let sample = input.sample.clone()?;
         let (streams, wal) = (streams(sample)?, sample.wal.as_ref()?);
         self.interrupted = false;
@@ -93,6 +110,13 @@ impl Tracker {
             self.spills.clone_from(&counters.spills);
         }
         let (streams, keys) = self.settled(streams);
+        // A consumer that is at work on one transaction replies only when asked, at half of `wal_sender_timeout`.
+        let life_lasts = sample
+            .facts
+            .timeout("wal_sender_timeout")
+            .unwrap_or_default()
+            .min(input.cluster.thresholds.walsender_page_after)
+            .max(warn_after);
         let mut views = BTreeMap::new();
         for (stream, key) in streams.iter().zip(&keys) {
             let mut consumer = self.take(key, &keys, now);
@@ -100,14 +124,17 @@ impl Tracker {
             if stream.sender.is_some() {
                 consumer.application = Some(stream.application().into());
             }
-            consumer.stall.observe(stream, wal, delayed, warn_after, now);
             let name = match key {
                 Key::Slotless(name, _) if keys.contains(&Key::Slot(name.clone())) => format!("app:{name}"),
                 Key::Slot(name) | Key::Slotless(name, _) => name.clone(),
             };
             let spilled = self.spills.iter().find(|(slot, _)| *slot == name).map(|(_, bytes)| *bytes);
+            let applies = input.peers.applying_slots.contains(&name);
+            consumer.stall.observe(stream, wal, delayed, warn_after, now);
+            consumer.stall.observe_life(stream, spilled, applies, life_lasts, warn_after, now);
             let Outcome { state, cause, stalled, urgent } = consumer.outcome(stream, sample, delayed, warn_after, now);
             let view = SenderView {
+                is_shown: true,
                 kind: stream.kind(),
                 pid: stream.pid(),
                 state,
@@ -134,8 +161,15 @@ impl Tracker {
         let mut senders: Vec<SenderView> = views.into_values().collect();
         let omitted = senders.len().saturating_sub(SENDERS_PER_NODE) as u64;
         if omitted > 0 {
-            senders.sort_by_key(|view| Reverse((view.state, view.slot.and_then(|slot| slot.retained), view.stalled)));
-            senders.truncate(SENDERS_PER_NODE);
+            let urgency = |view: &SenderView| {
+                let retained = view.slot.and_then(|slot| slot.retained);
+                let is_growing = view.slot.is_some_and(|slot| matches!(slot.forecast, Forecast::LimitIn(_)));
+                let is_at_risk =
+                    view.state == State::Lost || retained > Some(input.cluster.thresholds.slot_retained_bytes);
+                (is_at_risk, !input.cluster.ignores(&view.name), view.state, is_growing, retained, view.stalled)
+            };
+            senders.sort_by_cached_key(|view| Reverse(urgency(view)));
+            senders.iter_mut().skip(SENDERS_PER_NODE).for_each(|view| view.is_shown = false);
             senders.sort_by(|a, b| a.name.cmp(&b.name));
         }
         Ok(View { senders, omitted })
@@ -194,18 +228,11 @@ impl Consumer {
             // A sender that reconnects passes through the same phase as one that creates its slot.
             Some(slot) => {
                 let unused = !self.stall.ever_sending;
-                let is_managed = match Manager::of(slot, sample) {
-                    Some(Manager::TableSync) => unused,
-                    Some(Manager::SlotSync) => true,
-                    // Patroni keeps a copy of each member's slot on every node, and advances it itself.
-                    Some(Manager::Patroni) => !sample.is_primary() && stream.sender.is_none(),
-                    _ => false,
-                };
-                slot.restart.is_none() || is_managed || unused && (preparing || !sample.is_primary())
+                slot.restart.is_none() || unused && (preparing || !sample.is_primary())
             }
             None => preparing,
         };
-        if exempt {
+        if exempt || Manager::exempts(stream, sample, !self.stall.ever_sending) {
             self.stall.excuse();
             return untimed(State::Exempt);
         }
@@ -236,7 +263,7 @@ impl Consumer {
         let slot = stream.slot?;
         let retained = slot.restart.filter(|_| !slot.lost).map(|restart| wal.physical.since(restart));
         let forecast = match retained.zip(slot.safe_bytes) {
-            Some((retained, safe_bytes)) => self.retention.observe(retained, safe_bytes, period, now),
+            Some((retained, safe_bytes)) => self.retention.observe(slot.restart, retained, safe_bytes, period, now),
             None => Forecast::Steady,
         };
         Some(SlotView { retained, safe_bytes: slot.safe_bytes, spilled, forecast })

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::process::{as_server, succeed};
-use crate::{Folder, Node, Port, Process, Session, eventually, program, until};
+use crate::{Client, Folder, Node, Port, Process, Session, eventually, program, until};
 
 /// Writes in `count` subtransactions, as a PL/pgSQL loop with an EXCEPTION block does.
 pub fn overflow_sql(count: u32) -> String {
@@ -104,6 +104,37 @@ impl Node {
         publisher.run(&format!("CREATE PUBLICATION {name} FOR TABLE t"));
         let source = publisher.dsn_as("postgres");
         self.run(&format!("CREATE SUBSCRIPTION {name} CONNECTION '{source}' PUBLICATION {name} {options}"));
+    }
+
+    /// Makes a subscriber take this many milliseconds over each row of `t`.
+    pub fn apply_slowly(&self, milliseconds: u32) {
+        self.run(&format!(
+            "CREATE OR REPLACE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep({milliseconds} / 1e3); RETURN NEW; END'; \
+             DROP TRIGGER IF EXISTS slow ON t; CREATE TRIGGER slow BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION slow(); \
+             ALTER TABLE t ENABLE ALWAYS TRIGGER slow"
+        ));
+    }
+
+    /// A VACUUM of a table of its own that takes minutes, and a second one that waits for it.
+    pub fn queue_vacuums(&self) -> Vec<Client> {
+        self.session("schema").run("DROP TABLE IF EXISTS big; CREATE TABLE big AS SELECT generate_series(1, 200000) i");
+        let mut slow = self.client("vacuum");
+        slow.run("SET vacuum_cost_delay = 100; SET vacuum_cost_limit = 1");
+        slow.send("VACUUM big");
+        until("the first vacuum", || self.holds("count(*) = 1 FROM pg_stat_progress_vacuum"));
+        let mut both = vec![slow];
+        both.extend(self.waiting_crowd("queued", 1, "/* nightly */ vacuum big", "relation"));
+        both
+    }
+
+    /// Stops the server, moves its counters with these options of pg_resetwal, and makes the files that they point into.
+    pub fn reset_counters(&mut self, options: &[&str], files: &[String]) {
+        self.stop();
+        succeed(self.program("pg_resetwal").args(options).arg(self.data()));
+        for file in files {
+            succeed(as_server("truncate").args(["-s", "256K"]).arg(self.data().join(file)));
+        }
+        self.start();
     }
 
     pub fn wait_until_synced(&self) {

@@ -157,7 +157,17 @@ impl Node {
 
     /// Starts it, and waits only until it answers, even with a refusal.
     pub fn launch(&mut self) -> &mut Node {
+        self.spawn(self.program("postgres"))
+    }
+
+    /// For the `translated` flavour. gettext heeds `LANGUAGE` in any locale but C.
+    pub fn launch_in(&mut self, language: &str, encoding: &str) -> &mut Node {
         let mut postgres = self.program("postgres");
+        postgres.env("LANGUAGE", language).env("OUTPUT_CHARSET", encoding);
+        self.configure("lc_messages = 'de_DE.ISO-8859-1'").spawn(postgres)
+    }
+
+    fn spawn(&mut self, mut postgres: Command) -> &mut Node {
         self.process =
             Some(Process::spawn(postgres.arg("-D").arg(self.data()), &self.folder.join("log"), Signal::SIGQUIT));
         until("the server's socket", || {

@@ -22,13 +22,19 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn to(node: &Node) -> Proxy {
+        Proxy::in_turn(&[node])
+    }
+
+    /// Each connection goes to the next node.
+    pub fn in_turn(nodes: &[&Node]) -> Proxy {
         let (port, state) = (Port::claim(), Arc::new(State::default()));
         let listener = TcpListener::bind(("127.0.0.1", port.number)).unwrap();
-        let (upstream, shared) = ((node.host, node.port.number), state.clone());
+        let (upstreams, shared): (Vec<_>, _) =
+            (nodes.iter().map(|node| (node.host, node.port.number)).collect(), state.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !shared.closed.load(SeqCst)) {
                 let number = shared.accepted.fetch_add(1, SeqCst);
-                let Ok(server) = TcpStream::connect(upstream) else { continue };
+                let Ok(server) = TcpStream::connect(upstreams[number % upstreams.len()]) else { continue };
                 for (from, to) in [(&client, &server), (&server, &client)] {
                     let (from, to, state) = (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
                     std::thread::spawn(move || pump(from, to, number, &state));

@@ -99,10 +99,7 @@ fn an_ordinary_first_copy_and_a_disabled_subscription_raise_nothing() {
         let (publisher, subscriber) = pair(major);
         publisher.run("INSERT INTO t SELECT generate_series(1, 400)");
         // The copy takes twice the threshold.
-        subscriber.run(
-            "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.01); RETURN NEW; END'; \
-             CREATE TRIGGER slow BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION slow(); ALTER TABLE t ENABLE ALWAYS TRIGGER slow",
-        );
+        subscriber.apply_slowly(10);
         subscriber.subscribe(&publisher, "feed", "");
         let exporter = Exporter::watch(&[&subscriber], THRESHOLDS);
         exporter.until_present("subscription_state state=syncing");
@@ -140,4 +137,26 @@ fn a_queue_behind_a_commit_behind_a_subscriber_behind_a_prepared_transaction_is_
     assert_all_succeed(commit.into_iter().chain(readers));
     bystanders.assert_unharmed();
     exporter.until_clear();
+}
+
+#[test]
+fn a_transaction_that_fails_slowly_is_an_error_loop_and_a_workers_hung_commit_is_followed() {
+    let (publisher, subscriber) = pair(newest());
+    subscriber.subscribe(&publisher, "feed", "WITH (synchronous_commit = on)");
+    subscriber.wait_until_synced();
+    subscriber.run(
+        "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1.5); RAISE division_by_zero; END'; \
+         CREATE TRIGGER fail BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION fail(); ALTER TABLE t ENABLE ALWAYS TRIGGER fail",
+    );
+    let exporter = watch(&publisher, &subscriber, &format!("{THRESHOLDS} commit_wait_after=1s"));
+    publisher.run("INSERT INTO t VALUES (1)");
+    exporter.until_present("subscription_state state=apply_failing");
+    subscriber.run("DROP TRIGGER fail ON t");
+    exporter.until_clear();
+
+    subscriber.require_standbys("gone");
+    publisher.run("INSERT INTO t VALUES (2)");
+    assert_no_statement(
+        &exporter.finding_where("walsender_stuck", |finding| finding["culprits"][0]["standby"] == "gone"),
+    );
 }

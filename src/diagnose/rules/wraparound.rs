@@ -1,0 +1,69 @@
+//! `wraparound_risk`.
+
+use std::time::Duration;
+
+use super::horizon::measured;
+use crate::base::text;
+use crate::diagnose::Scene;
+use crate::diagnose::advice::Advice;
+use crate::diagnose::cause::{Cause, Tracer};
+use crate::diagnose::nodes::Sampled;
+use crate::findings::{Condition, Judgement, Report, Severity, Unjudged};
+use crate::signals::horizon::Holder;
+use crate::signals::wraparound::{Counter, Usage, Wraparound};
+
+const NEAR: Duration = Duration::from_hours(24);
+
+pub fn judge(scene: &Scene<'_>) -> Judgement {
+    let at @ (node, sample) = scene.sampled()?;
+    if !sample.is_primary() {
+        return Err(Unjudged::Inapplicable);
+    }
+    let (view, limits) = (node.views.wraparound.as_ref()?, scene.thresholds());
+    // Below the warning, a high rate means nothing: autovacuum takes the age down again long before the limit.
+    let high =
+        view.usage.iter().filter(|usage| usage.share >= limits.wraparound_warn_share.min(limits.wraparound_page_share));
+    let conditions =
+        high.map(|usage| Condition::new(usage.counter.label(), Duration::ZERO, Some(report(scene, at, view, usage))));
+    let uncounted = view.ages.members.is_err().then(|| Condition::unknown(Counter::MultixactMembers.label()));
+    Ok(conditions.chain(uncounted).collect())
+}
+
+fn report(scene: &Scene<'_>, at @ (node, _): Sampled<'_>, view: &Wraparound, usage: &Usage) -> Report {
+    let limits = scene.thresholds();
+    // A pin is the cause if it accounts for most of the age. Which transactions hold a multixact back cannot be seen.
+    let pins = measured(node).map(|(_, pins)| pins).unwrap_or_default();
+    let holders: Vec<_> = pins
+        .iter()
+        .filter(|(pin, held)| match usage.counter {
+            Counter::Xid => {
+                held.age_xids >= (usage.used / 2).min((limits.wraparound_warn_share * 2f64.powi(31)) as u64).max(1)
+            }
+            _ => matches!(pin.holder, Holder::Session | Holder::Prepared) && held.pinned >= limits.horizon_after,
+        })
+        .collect();
+    let tracer = Tracer::new(scene, holders.first().map(|(_, held)| held.pinned).unwrap_or_default());
+    let held = Cause::all(holders.iter().map(|(pin, _)| tracer.pin(at, pin).certain_if(usage.counter == Counter::Xid)));
+    let vacuum = tracer.unvacuumed(at, view.oldest(usage.counter));
+    let (cause, advice) = if held.is_empty() {
+        let advice = vacuum.advice();
+        (vacuum, advice)
+    } else {
+        let advice: Advice =
+            held.advice().say("No vacuum can help while that holds the horizon. Afterwards:").then(vacuum.advice());
+        (held.after("Vacuum can freeze nothing that is newer than the horizon."), advice)
+    };
+
+    let mut summary = format!(
+        "{:.0}% of the limit of {} is used. At the limit, the server refuses writes.",
+        usage.share * 100.0,
+        usage.counter.noun()
+    );
+    if let Some(left) = usage.time_left.filter(|left| *left < 30 * NEAR) {
+        summary += &format!(" At the present rate that is in about {}.", text::duration(left));
+    }
+    summary += &cause.summary();
+    let pages = usage.share >= limits.wraparound_page_share || usage.time_left.is_some_and(|left| left < NEAR);
+    let severity = if pages { Severity::Critical } else { Severity::Warning };
+    Report { measures: vec![("used_ratio", usage.share)], ..tracer.report(&cause, severity, summary, advice) }
+}

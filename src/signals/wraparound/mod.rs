@@ -1,0 +1,129 @@
+//! How near each counter that wraps around is to the limit at which the server refuses writes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use strum::VariantArray;
+
+use super::metric::Descriptor;
+use super::{Continuity, Input, Observe};
+use crate::base::label::label_enum;
+use crate::sample::ages::{Ages, Oldest};
+use crate::sample::{Gap, Reading};
+
+/// The rate is taken over up to this many points, a minute or 60 polls apart, and needs three.
+const POINTS: usize = 60;
+
+label_enum! {
+    pub enum Counter {
+        Xid,
+        Multixact,
+        MultixactMembers,
+    }
+}
+
+#[derive(Debug)]
+pub struct Usage {
+    pub counter: Counter,
+    pub used: u64,
+    pub share: f64,
+    /// At the rate since it last fell, of the last hour at most.
+    pub time_left: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub struct Wraparound {
+    /// Without members that could not be counted.
+    pub usage: Vec<Usage>,
+    pub ages: Arc<Ages>,
+}
+
+impl Wraparound {
+    pub fn oldest(&self, counter: Counter) -> &Oldest {
+        if counter == Counter::Xid { &self.ages.xid } else { &self.ages.multixact }
+    }
+}
+
+pub type View = Reading<Wraparound>;
+
+#[derive(Default)]
+pub struct Tracker {
+    /// For each counter.
+    points: [VecDeque<(Instant, u64)>; 3],
+}
+
+impl Observe for Tracker {
+    type View = View;
+
+    const HEADING: &str = "Wraparound";
+    const METRICS: &[Descriptor<View>] = &[Descriptor {
+        name: "pgxact_wraparound_used_ratio",
+        labels: &["kind"],
+        help: "The share of its limit that xid, multixact or multixact_members has used. Before PostgreSQL 19 the last is an estimate.",
+        read: |view, out| {
+            for usage in view.iter().flat_map(|view| &view.usage) {
+                out.put(&[usage.counter.label()], usage.share);
+            }
+        },
+    }];
+
+    fn observe(&mut self, input: &Input<'_>) -> View {
+        if input.continuity == Continuity::OtherCluster {
+            *self = Tracker::default();
+        }
+        let (sample, now) = (input.sample.clone()?, input.now);
+        let ages = sample.ages.clone()?;
+        let step = (60 * input.cluster.poll_interval).min(Duration::from_secs(60));
+        let usage = |(&counter, points): (&Counter, &mut VecDeque<(Instant, u64)>)| {
+            let (used, bits) = match counter {
+                Counter::Xid => (ages.xid.age.into(), 31),
+                Counter::Multixact => (ages.multixact.age.into(), 31),
+                Counter::MultixactMembers => {
+                    (*ages.members.as_ref().ok()?, if sample.facts.major() >= 19 { 64 } else { 32 })
+                }
+            };
+            // An estimate wavers a little. A vacuum takes off far more.
+            if points.back().is_some_and(|(_, before)| used < before - before / 50) {
+                points.clear();
+            }
+            if points.back().is_none_or(|(at, _)| now.since(*at) >= step) {
+                points.push_back((now.instant, used));
+            }
+            if points.len() > POINTS {
+                points.pop_front();
+            }
+            let limit = 2f64.powi(bits);
+            let time_left = points.front().filter(|_| points.len() >= 3).and_then(|&(at, first)| {
+                let rate = used.saturating_sub(first) as f64 / now.since(at).as_secs_f64();
+                Duration::try_from_secs_f64((limit - used as f64).max(0.0) / rate).ok()
+            });
+            Some(Usage { counter, used, share: used as f64 / limit, time_left })
+        };
+        Ok(Wraparound { usage: Counter::VARIANTS.iter().zip(&mut self.points).filter_map(usage).collect(), ages })
+    }
+
+    fn gap(view: &View) -> Option<&Gap> {
+        view.as_ref().map_or_else(Some, |view| view.ages.members.as_ref().err())
+    }
+
+    fn figure(view: &View) -> Option<String> {
+        let shares = view
+            .as_ref()
+            .ok()?
+            .usage
+            .iter()
+            .map(|usage| format!("{:.0}% of {}", usage.share * 100.0, usage.counter.noun()));
+        Some(format!("used: {}", shares.collect::<Vec<_>>().join(", ")))
+    }
+}
+
+impl Counter {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Counter::Xid => "XIDs",
+            Counter::Multixact => "multixacts",
+            Counter::MultixactMembers => "multixact members",
+        }
+    }
+}
