@@ -1,7 +1,7 @@
 //! Snapshots as Prometheus, programs and people read them.
 
 pub mod metrics;
-mod overview;
+pub mod overview;
 mod own_metrics;
 pub mod page;
 pub mod runbooks;

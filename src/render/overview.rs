@@ -151,17 +151,17 @@ fn too_early(snapshot: &NodeSnapshot) -> Option<String> {
     Some(format!("the exporter has only just begun to watch what may be {kind}"))
 }
 
+/// The nearest state that the commands of 0.1.0 know.
+pub fn first_word(state: State) -> State {
+    if matches!(state, State::SendingTransaction | State::Spilling) { State::CatchingUp } else { state }
+}
+
 impl Sender {
     fn of(view: &SenderView) -> Sender {
         Sender {
             sender: view.name.clone(),
             kind: view.kind.into(),
-            state: if matches!(view.state, State::SendingTransaction | State::Spilling) {
-                State::CatchingUp
-            } else {
-                view.state
-            }
-            .into(),
+            state: first_word(view.state).into(),
             activity: Some(view.state.into()),
             lag_bytes: view.lags.iter().map(|lag| lag.bytes).max(),
             stalled_seconds: view.stalled.as_secs_f64(),

@@ -43,7 +43,7 @@ fn a_flood_of_overflows_is_summed_up_in_the_log_and_none_is_lost() {
 }
 
 #[test]
-fn an_outage_neither_ends_a_finding_nor_starts_one_nor_counts_a_second_episode() {
+fn an_outage_neither_ends_a_finding_nor_starts_one_and_counts_only_for_the_same_transaction() {
     let mut replay = Replay::new();
     replay.overflow(7).polls(5).failures(100, NodeState::TimedOut).overflow(8).polls(5);
     assert_eq!(replay.severity(SubxactOverflow), None);
@@ -55,7 +55,7 @@ fn an_outage_neither_ends_a_finding_nor_starts_one_nor_counts_a_second_episode()
     let finding = replay.polls(40).finding(SubxactOverflow).unwrap();
     assert!(!finding.stale && finding.severity == Critical);
     let totals = replay.node().views.subxact.totals.unwrap();
-    assert_eq!((totals.episodes, totals.overflowed), (1, Duration::from_secs(680)));
+    assert_eq!((totals.episodes, totals.overflowed), (2, Duration::from_secs(680)));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use strum::VariantArray;
 
 use super::*;
 use crate::findings::{Confidence, Outlook};
+use crate::render::overview::first_word;
 use crate::render::terminal::Terminal;
 use crate::render::wire::{Health, Overview, Preflight};
 use crate::sample::subxact::Method;
@@ -31,7 +32,7 @@ fn the_first_commands_know_every_word_that_a_field_of_theirs_can_hold() {
     }
     let mut status = overview(Replay::with_slot().overflow(7).polls(40));
     for state in State::VARIANTS {
-        status["nodes"][0]["senders"][0]["state"] = json!(state);
+        status["nodes"][0]["senders"][0]["state"] = json!(first_word(*state));
         lab::released::assert_reads_status(&status);
     }
     for (severity, confidence) in Severity::VARIANTS.iter().zip(Confidence::VARIANTS.iter().cycle()) {
@@ -47,7 +48,7 @@ fn check_shows_what_a_newer_daemon_says_and_takes_no_new_word_for_health() {
     let node = &mut status["nodes"][0];
     node["more_signals"] = json!([{ "signal": "notify", "status": "ok", "reason": null, "figure": "queue 3% full" }]);
     (node["state"], node["role"], node["overflow_method"]) = (json!("dreaming"), json!("witness"), json!("guess"));
-    node["senders"][0]["state"] = json!("resting");
+    node["senders"][0]["activity"] = json!("resting");
     status["findings"][0]["kind"] = json!("notify_queue_full");
     let read = |status: &Value| serde_json::from_value::<Overview>(status.clone()).unwrap();
     let shown = Terminal::new(false).check(&read(&status));
