@@ -120,6 +120,7 @@ impl Observer {
             let may_fail =
                 |own: &SubscriptionView| own.trouble.is_some() || own.errors != Some(0) && watched < WORKER_RETRY;
             queued >= cluster.thresholds.lock_waiters && lacks(Kind::LockQueue)
+                || node.views.standby.detached.flatten().is_some() && lacks(Kind::StandbyDetached)
                 || !commits.is_empty() && lacks(Kind::CommitsWaiting)
                 || node.views.subscription.iter().flatten().any(may_fail) && lacks(Kind::SubscriptionStuck)
         };

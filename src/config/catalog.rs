@@ -147,8 +147,8 @@ catalog! {
 
     StandbyDetached {
         rule: "A watched standby, open or not, that neither streams nor replays while its primary moves on. Warning \
-               after {walsender_warn_after}. Critical after {walsender_page_after}, unless it has never been seen \
-               open or streaming",
+               after {walsender_warn_after}. Critical after {walsender_page_after}, unless it refuses \
+               connections and may be replaying an archive",
         thresholds {}
         alert PgxactStandbyDetached {
             summary: "Standby $place has stopped following its primary",
@@ -161,7 +161,7 @@ catalog! {
     }
 
     SubscriptionStuck {
-        rule: "On the subscriber: an error loop, a lock wait, or a table sync that fails or hangs. Warning after \
+        rule: "On the subscriber: an error loop, a wait for a lock or a standby, or a table sync that fails or hangs. Warning after \
                {walsender_warn_after}, critical after {walsender_page_after}. A disabled subscription is no finding",
         thresholds {}
         alert PgxactSubscriptionStuck {

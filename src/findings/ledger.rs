@@ -171,7 +171,9 @@ impl Ledger {
 
     /// Ends the findings that were raised this recently, as resting on samples that could not be trusted.
     pub fn withdraw(&mut self, recently: Duration, now: Now) -> Vec<Change> {
-        let withdrawn = self.entries.extract_if(.., |_, entry| now.since(entry.raised.0) < recently);
+        let withdrawn = self
+            .entries
+            .extract_if(.., |(kind, _), entry| !kind.is_blindness() && now.since(entry.raised.0) < recently);
         withdrawn
             .map(|(_, entry)| {
                 Change::Ended(entry.episode.clone().ended(entry.age(now.instant), now.wall_before(Duration::ZERO)))

@@ -29,7 +29,7 @@ impl NodeState {
     }
 }
 
-/// From the two details that a standby's refusal can have, in each language that PostgreSQL is translated into.
+/// From the two details that a standby's refusal can have, in PostgreSQL's translations. Some keep the English word.
 const HOT: [&str; 7] = ["hot", "a caldo", "горячего", "ホットスタンバイ", "ცხელი", "热备", "熱備"];
 const CONSISTENT: [&str; 9] =
     ["consistent", "konsistent", "cohérent", "coerente", "согласованн", "узгоджен", "一貫性", "일관성", "一致"];

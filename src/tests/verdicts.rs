@@ -14,7 +14,8 @@ use Severity::{Critical, Warning};
 
 #[test]
 fn a_sender_with_any_sign_of_life_never_pages_and_one_that_loses_it_does() {
-    let signs: [(fn(&mut Replay), State); 3] = [
+    type Sign = fn(&mut Replay);
+    let signs: [(Sign, State); 3] = [
         (Replay::reply, State::SendingTransaction),
         (|replay| replay.backend(2).wait_event = "ReorderBufferRead".into(), State::SendingTransaction),
         (|replay| replay.backend(2).wait_event = "ReorderBufferWrite".into(), State::Spilling),
@@ -100,10 +101,15 @@ fn a_standby_is_detached_only_while_its_primary_moves_on_and_no_archive_feeds_it
 }
 
 #[test]
-fn a_closed_standby_without_a_sender_pages_only_if_it_has_worked_before() {
-    for (has_worked, expected) in [(true, Critical), (false, Warning)] {
+fn a_closed_standby_without_a_sender_pages_only_if_it_is_known_to_have_no_archive() {
+    for (polls_open, archive, expected) in [(3, "", Critical), (3, "set", Warning), (0, "", Warning)] {
         let mut replay = Replay::new();
-        replay.add_standby("standby").refuse(NotConsistent).polls(if has_worked { 3 } else { 0 }).upstream = None;
+        replay
+            .add_standby("standby")
+            .set("restore_command", archive)
+            .polls(polls_open)
+            .refuse(NotConsistent)
+            .upstream = None;
         assert_eq!(write_steadily(&mut replay, 700).severity(StandbyDetached), Some(expected));
     }
 }

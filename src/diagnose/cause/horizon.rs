@@ -62,7 +62,7 @@ impl<'a> Tracer<'a> {
     pub fn unvacuumed(&self, at @ (node, _): Sampled<'_>, oldest: &Oldest) -> Cause {
         let (database, place) = (&oldest.database, self.place(at));
         let steps = if oldest.allows_connections {
-            say(format!("Let any running autovacuum go on. On {place}, vacuum database \"{database}\", without FULL or FREEZE (this needs a superuser):")).run("VACUUM;")
+            say(format!("Let any running autovacuum go on. On {place}, vacuum database \"{database}\", without FULL or FREEZE (this needs a superuser):")).run("VACUUM;").say("If the age stays, the oldest table is another session's temporary one. The runbook finds it.")
         } else {
             say(format!(
                 "Database \"{database}\" takes no connections, so autovacuum must vacuum it. If it does not, read the log of {place}."

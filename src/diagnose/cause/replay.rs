@@ -68,7 +68,7 @@ impl<'a> Tracer<'a> {
         let name = standby.name();
         let steps = say(format!("Read the log of {name}, which says why it cannot stream."))
             .say(format!("If it cannot connect, check that its primary_conninfo leads to {primary}, and its login and slot there."))
-            .say("If the WAL that it needs has been removed, give it a restore_command that reaches the archive, or rebuild it. If its timeline has forked, use pg_rewind.");
+            .say("If the WAL that it needs has been removed, give it a restore_command that reaches the archive, or rebuild it. If its timeline has forked, pg_rewind can mend it, but discards whatever only this standby has.");
         let prevention = "A replication slot, or wal_keep_size, keeps the WAL that a standby needs.";
         let culprit = Culprit::standby(name, standby.config.replication_name.as_deref().unwrap_or(name));
         Cause::root(culprit, format!("Standby {name} gets no WAL from {primary}."), steps.say(prevention))

@@ -22,7 +22,7 @@ pub fn judge(scene: &Scene<'_>) -> Judgement {
         };
         let tracer = Tracer::new(scene, detached.lasted);
         let cause = tracer.detached(scene.node, primary);
-        let pages = detached.has_worked && detached.lasted >= limits.walsender_page_after;
+        let pages = detached.is_certain && detached.lasted >= limits.walsender_page_after;
         let advice = say("Do not fail over to this standby, and send it no reads.").then(cause.advice());
         Report {
             confidence: if view.behind.is_some() { Confidence::Confirmed } else { Confidence::Inferred },

@@ -8,7 +8,7 @@ use crate::diagnose::Scene;
 use crate::diagnose::advice::Advice;
 use crate::diagnose::cause::{Cause, Tracer};
 use crate::diagnose::nodes::Sampled;
-use crate::findings::{Condition, Judgement, Report, Severity, Unjudged};
+use crate::findings::{Condition, Judgement, Kind, Report, Severity, Unjudged};
 use crate::signals::horizon::Holder;
 use crate::signals::wraparound::{Counter, Usage, Wraparound};
 
@@ -21,12 +21,21 @@ pub fn judge(scene: &Scene<'_>) -> Judgement {
     }
     let (view, limits) = (node.views.wraparound.as_ref()?, scene.thresholds());
     // Below the warning, a high rate means nothing: autovacuum takes the age down again long before the limit.
-    let high =
-        view.usage.iter().filter(|usage| usage.share >= limits.wraparound_warn_share.min(limits.wraparound_page_share));
+    let high = view.usage.iter().filter(|usage| {
+        passes(scene, usage, Severity::Warning, limits.wraparound_warn_share.min(limits.wraparound_page_share))
+    });
     let conditions =
         high.map(|usage| Condition::new(usage.counter.label(), Duration::ZERO, Some(report(scene, at, view, usage))));
     let uncounted = view.ages.members.is_err().then(|| Condition::unknown(Counter::MultixactMembers.label()));
     Ok(conditions.chain(uncounted).collect())
+}
+
+/// An estimate that wavers about a threshold must not raise its finding again and again.
+fn passes(scene: &Scene<'_>, usage: &Usage, severity: Severity, threshold: f64) -> bool {
+    let stands = scene
+        .own_finding(Kind::WraparoundRisk, usage.counter.label())
+        .is_some_and(|finding| finding.severity >= severity);
+    usage.share >= threshold * if stands { 0.9 } else { 1.0 }
 }
 
 fn report(scene: &Scene<'_>, at @ (node, _): Sampled<'_>, view: &Wraparound, usage: &Usage) -> Report {
@@ -63,7 +72,8 @@ fn report(scene: &Scene<'_>, at @ (node, _): Sampled<'_>, view: &Wraparound, usa
         summary += &format!(" At the present rate that is in about {}.", text::duration(left));
     }
     summary += &cause.summary();
-    let pages = usage.share >= limits.wraparound_page_share || usage.time_left.is_some_and(|left| left < NEAR);
+    let pages = passes(scene, usage, Severity::Critical, limits.wraparound_page_share)
+        || usage.time_left.is_some_and(|left| left < NEAR);
     let severity = if pages { Severity::Critical } else { Severity::Warning };
     Report { measures: vec![("used_ratio", usage.share)], ..tracer.report(&cause, severity, summary, advice) }
 }

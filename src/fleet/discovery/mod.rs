@@ -28,16 +28,17 @@ struct Found {
     name: Option<String>,
     /// When it was last listed, or answered.
     alive: Instant,
-    /// Whether a connection to it has been tried, and whether one was ever accepted.
+    /// Whether a connection to it has been tried, and whether one was ever accepted, and whether one gave a sample.
     tried: bool,
     answered: bool,
+    sampled: bool,
     /// The node that is the same server, and when that server started. While both hold, this address is not polled.
     twin_of: Option<(Arc<str>, Option<Timestamp>)>,
 }
 
 impl Found {
     fn new(name: Option<String>, alive: Instant) -> Found {
-        Found { name, alive, tried: false, answered: false, twin_of: None }
+        Found { name, alive, tried: false, answered: false, sampled: false, twin_of: None }
     }
 
     fn learn(&mut self, engine: &Engine, name: &str) {
@@ -46,6 +47,7 @@ impl Found {
         self.twin_of.take_if(|(other, then)| node(other).is_none_or(|other| started(other) != *then));
         let Some(own) = node(name) else { return };
         self.tried |= own.state().is_some();
+        self.sampled |= own.last_seen.is_some();
         self.answered |= own.address.is_some();
         self.twin_of = own.twin_of.as_deref().and_then(node).map(|other| (other.config.name.clone(), started(other)));
     }
@@ -88,18 +90,12 @@ impl Discoverer {
     }
 
     /// A name with both A and AAAA records lists each server twice, and one that refuses logins cannot be recognised as
-    /// a twin. So a family that has no more addresses than the other is left out, once that other answers. IPv4 is tried first.
+    /// a twin. So an address that gives no sample is left out if the other family answers, and has as many. IPv4 is kept.
     fn is_spare(&self, ip: IpAddr, found: &Found) -> bool {
         let listed = self.found.iter().filter(|(_, other)| found.name.is_some() && other.name == found.name);
         let (own, other): (Vec<_>, Vec<_>) = listed.partition(|(other, _)| other.is_ipv4() == ip.is_ipv4());
         let answers = |family: &[(&IpAddr, &Found)]| family.iter().any(|(_, found)| found.answered);
-        let is_untried = other.iter().any(|(_, found)| !found.tried);
-        own.len() <= other.len()
-            && if ip.is_ipv4() {
-                answers(&other) && !answers(&own)
-            } else {
-                answers(&other) || is_untried && !answers(&own)
-            }
+        found.tried && !found.sampled && own.len() <= other.len() && answers(&other) && (ip.is_ipv6() || !answers(&own))
     }
 
     fn add_listed(&mut self, engine: &Engine, settings: &Discovery, now: Instant) {

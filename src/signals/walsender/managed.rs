@@ -1,6 +1,6 @@
 //! Slots and senders that some program makes and drops by itself. No operator should drop one.
 
-use super::Stream;
+use super::{Replication, Stream};
 use crate::sample::Sample;
 use crate::sample::replication::Slot;
 
@@ -48,7 +48,7 @@ impl Manager {
     /// Whether a stream is expected to stand still. `unused` says that no consumer has been seen to stream from it.
     pub fn exempts(stream: &Stream<'_>, sample: &Sample, unused: bool) -> bool {
         // Neon's sender to its own storage reports a replay position only every ten minutes.
-        let is_neons = stream.application() == "walproposer";
+        let is_neons = stream.application() == "walproposer" && stream.kind() == Replication::Physical;
         is_neons
             || match stream.slot.and_then(|slot| Manager::of(slot, sample)) {
                 Some(Manager::TableSync) => unused,

@@ -12,8 +12,9 @@ use crate::base::label::label_enum;
 use crate::sample::ages::{Ages, Oldest};
 use crate::sample::{Gap, Reading};
 
-/// The rate is taken over up to this many points, a minute or 60 polls apart, and needs three.
+/// The rate is taken over up to this many points, a minute or 60 polls apart, and needs enough to outlast a burst.
 const POINTS: usize = 60;
+const FEWEST_POINTS: usize = 15;
 
 label_enum! {
     pub enum Counter {
@@ -94,7 +95,7 @@ impl Observe for Tracker {
                 points.pop_front();
             }
             let limit = 2f64.powi(bits);
-            let time_left = points.front().filter(|_| points.len() >= 3).and_then(|&(at, first)| {
+            let time_left = points.front().filter(|_| points.len() >= FEWEST_POINTS).and_then(|&(at, first)| {
                 let rate = used.saturating_sub(first) as f64 / now.since(at).as_secs_f64();
                 Duration::try_from_secs_f64((limit - used as f64).max(0.0) / rate).ok()
             });
