@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::nodes::Sampled;
 use super::{Nodes, Subscribers};
+use crate::base::position::Lsn;
 use crate::base::time::Now;
 use crate::pg::{Failure, NodeState, Pid};
 use crate::sample::replication::Phase;
@@ -27,7 +28,16 @@ pub fn peers(nodes: &Nodes, subscribers: &Subscribers, node: &Observed, poll: &P
     let followed = is_standby.then(|| followed_primary(node, nodes)).flatten();
     let primary =
         followed.and_then(|(primary, sample)| Some((primary.config.name.clone(), sample.wal.as_ref().ok()?.physical)));
-    let is_fed = (poll.is_err() && primary.is_some())
+    // A receiver that hangs still reads as streaming, so one that has got nothing new is checked from the other side.
+    let received = |sample: &Sample| sample.wal.as_ref().ok().map(|wal| wal.physical);
+    let is_in_doubt = |(_, end): &(_, Lsn)| {
+        poll.as_ref().map_or(true, |sample| {
+            received(sample) < Some(*end) && node.sample.as_deref().and_then(received) == received(sample)
+        })
+    };
+    let is_fed = primary
+        .as_ref()
+        .is_some_and(is_in_doubt)
         .then(|| source_of(node, nodes).or_else(|| feeder_of(node, nodes)).is_some());
     let known = Peers { primary, is_fed, ..Peers::default() };
     match poll {

@@ -53,7 +53,7 @@ impl Backend {
     pub fn columns(version: u32, query_text: bool) -> String {
         // The server matches the text, so that none need be fetched.
         const VACUUM: &str = "^(autovacuum:|[[:space:]]|/[*][^*]*[*]/|--[^[:cntrl:]]*[[:cntrl:]])*vacuum[[:>:]]";
-        const FULL: &str = "[[:space:]]*([(][^)]*)?[[:<:]]full[[:>:]]";
+        const FULL: &str = "[[:space:]]*([(][^)]*)?[[:<:]]full[[:>:]](?![[:space:]]+(false|off|0))";
         let query_id = if version >= 14_00_00 { "query_id" } else { "NULL" };
         let query = if query_text { "query" } else { "NULL" };
         format!(

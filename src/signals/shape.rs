@@ -48,7 +48,7 @@ pub struct Peers {
     pub applying_slots: Vec<String>,
     /// A standby's primary, and the end of its WAL.
     pub primary: Option<(Arc<str>, Lsn)>,
-    /// Whether a watched node streams to a standby that refuses connections.
+    /// Whether a watched node streams to it. That is looked into only if it refuses connections, or gets no WAL.
     pub is_fed: Option<bool>,
 }
 

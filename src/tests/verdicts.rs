@@ -101,6 +101,14 @@ fn a_standby_is_detached_only_while_its_primary_moves_on_and_no_archive_feeds_it
 }
 
 #[test]
+fn a_standby_that_is_ahead_of_the_new_primary_has_forked() {
+    let mut replay = Replay::new();
+    replay.add_standby("second").on("primary").add_standby("standby").polls(3).on("second").promote();
+    write_steadily(&mut replay, 10).on("primary").refuse(Unreachable).polls(130).on("standby");
+    assert!(replay.finding(StandbyDetached).unwrap().summary.contains("forked"));
+}
+
+#[test]
 fn a_closed_standby_without_a_sender_pages_only_if_it_is_known_to_have_no_archive() {
     for (polls_open, archive, expected) in [(3, "", Critical), (3, "set", Warning), (0, "", Warning)] {
         let mut replay = Replay::new();

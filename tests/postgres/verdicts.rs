@@ -143,6 +143,18 @@ fn a_standby_whose_wal_is_gone_is_detached() {
 }
 
 #[test]
+fn a_standby_whose_receiver_hangs_is_detached_and_check_waits_to_see_it() {
+    let primary = Node::primary_with(newest(), "wal_sender_timeout = 2s");
+    let standby = primary.standby("standby");
+    lab::signal(standby.value("SELECT pid FROM pg_stat_wal_receiver"), Signal::SIGSTOP);
+    primary.run("INSERT INTO t VALUES (1)");
+    until("the sender to give up", || primary.holds("count(*) = 0 FROM pg_stat_replication"));
+    let config = primary.folder.write("check.toml", config_for(&[&primary, &standby], "walsender_warn_after=3s"));
+    let check = lab::run(&["check", "--json", "--for", "1s", "--config.file", config.to_str().unwrap()]);
+    assert_eq!((check.code, &check.json()["findings"][0]["kind"]), (1, &"standby_detached".into()), "{check:?}");
+}
+
+#[test]
 fn dead_rows_are_counted_in_a_database_past_the_first_thousand() {
     let primary = Node::primary(newest());
     // Rows in the catalog are enough for the others. Real databases would take 8 GB.

@@ -7,6 +7,7 @@ use crate::diagnose::advice::say;
 use crate::diagnose::nodes::Sampled;
 use crate::diagnose::upstream;
 use crate::findings::Culprit;
+use crate::sample::Sample;
 use crate::sample::activity::Transaction;
 use crate::sample::evidence::{Inspection, Topic};
 use crate::sample::replication::Slot;
@@ -107,7 +108,9 @@ impl<'a> Tracer<'a> {
             };
             deeper.map_or_else(
                 || {
-                    let steps = say(step).maybe(self.pathman(at, &stream).filter(|_| state == State::DecodeStalled));
+                    let steps = say(step)
+                        .maybe(timeouts(at.1, sender, state))
+                        .maybe(self.pathman(at, &stream).filter(|_| state == State::DecodeStalled));
                     let may_be_unused = matches!(state, State::NoConsumer | State::Lost);
                     let steps = if may_be_unused { steps.then(self.dropping(at, sender, &stream)) } else { steps };
                     Cause::root(culprit, told.clone(), steps)
@@ -155,6 +158,21 @@ impl<'a> Tracer<'a> {
         };
         let behind = node.views.walsender.iter().flat_map(|view| &view.senders).filter(is_behind);
         Some(Cause::all(behind.map(|sender| self.sender(at, sender)))).filter(|cause| cause.leader().is_some())
+    }
+}
+
+/// How `wal_sender_timeout` bears on a logical consumer that is only slow.
+fn timeouts(sample: &Sample, sender: &SenderView, state: State) -> Option<&'static str> {
+    let is_off = sample.facts.timeout("wal_sender_timeout")?.is_zero();
+    match state {
+        _ if sender.kind == Replication::Physical => None,
+        State::ConsumerNotReading | State::ConsumerNotAcking if is_off => Some(
+            "With wal_sender_timeout off, a consumer that is slowly applying one large transaction looks the same. Watch the subscriber, or set that timeout, and the exporter can tell.",
+        ),
+        _ if sender.restarts_in_stall > 0 && !is_off => Some(
+            "If this server's log has \"replication timeout\", the consumer is too slow to reply in time and keeps starting over. Raise wal_sender_timeout.",
+        ),
+        _ => None,
     }
 }
 

@@ -84,7 +84,7 @@ impl Tracer<'_> {
             () if self.scene.cluster.ignores(&slot.name) => {
                 "ignore_senders says that its consumer comes and goes".into()
             }
-            () if slot.active_pid.is_some() => "a consumer is connected".into(),
+            () if slot.active_pid.is_some() => "a consumer uses it at this moment".into(),
             () => format!("a consumer used it {} ago", text::duration(recently?)),
         })
     }

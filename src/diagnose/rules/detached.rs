@@ -17,6 +17,7 @@ pub fn judge(scene: &Scene<'_>) -> Judgement {
     let report = (detached.lasted >= limits.walsender_warn_after && !detached.lasted.is_zero()).then(|| {
         let (primary, lasted) = (view.primary.as_deref().unwrap_or_default(), text::duration(detached.lasted));
         let summary = match view.behind {
+            Some(0) => format!("The standby has neither streamed nor replayed for {lasted}. It has WAL that {primary} lacks, so its timeline has forked."),
             Some(behind) => format!("The standby has neither streamed nor replayed for {lasted}, while {primary} moved on. It is {} behind, so its reads are stale.", text::bytes(behind)),
             None => format!("The standby refuses connections, and no watched node has streamed to it for {lasted}, while {primary} moved on. Whether it replays from an archive cannot be seen."),
         };

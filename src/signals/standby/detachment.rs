@@ -48,13 +48,14 @@ impl Detachment {
         });
         let Standstill { own: before, primary: primary_then, lasted } =
             self.still.get_or_insert(Standstill { own, primary: *primary, lasted: None });
-        *before = own.or(*before);
+        // After a failover the new primary can be further back, and a standby that is ahead of it has forked.
+        (*before, *primary_then) = (own.or(*before), *primary.min(primary_then));
         // An archive gets a segment only once that is full, and a moment later.
         let archives = sample.filter(|sample| sample.facts.setting("restore_command").is_some());
         self.has_no_archive = sample.map_or(self.has_no_archive, |_| archives.is_none());
         let slack =
             archives.and_then(|sample| sample.facts.number("wal_segment_size")).map_or(0, |segment| 2 * segment);
-        let behind = primary.since(*primary_then).max(own.map_or(0, |(received, _)| primary.since(received)));
+        let behind = primary.since(*primary_then).max(own.map_or(0, |(received, _)| primary.0.abs_diff(received.0)));
         *lasted = (behind > slack && !streams && !is_delayed)
             .then(|| lasted.map_or(Duration::ZERO, |lasted| lasted + elapsed));
         lasted.map(|lasted| Detached { lasted, is_certain: sample.is_some() || self.has_no_archive })

@@ -76,7 +76,7 @@ impl Observe for Tracker {
         let wal = sample
             .filter(|sample| !sample.is_primary() && sample.clock.sees_all)
             .and_then(|sample| sample.wal.as_ref().ok());
-        let streaming = wal.map(|wal| wal.is_streamed).or(peers.is_fed);
+        let streaming = wal.map(|wal| wal.is_streamed && peers.is_fed != Some(false)).or(peers.is_fed);
         let behind = wal.zip(peers.primary.as_ref()).map(|(wal, (_, primary))| primary.since(wal.logical));
         let detached = self.detachment.observe(input, streaming, watched);
         let is_judged = streaming.is_some() && peers.primary.is_some()

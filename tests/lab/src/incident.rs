@@ -123,7 +123,7 @@ impl Node {
         slow.send("VACUUM big");
         until("the first vacuum", || self.holds("count(*) = 1 FROM pg_stat_progress_vacuum"));
         let mut both = vec![slow];
-        both.extend(self.waiting_crowd("queued", 1, "/* nightly */ vacuum big", "relation"));
+        both.extend(self.waiting_crowd("queued", 1, "/* nightly */ vacuum (full false) big", "relation"));
         both
     }
 
