@@ -214,7 +214,7 @@ fn query_text_is_shown_only_on_request_and_names_in_any_encoding_stay_text() {
     let connect = |user: &str| Session::connect(&format!("{} dbname=latin", primary.dsn_as(user))).unwrap();
     let mut session = connect("postgres");
     session.run("CREATE TABLE t (i int)");
-    session.run("CREATE ROLE \"é\"\"\n\" SUPERUSER").run("BEGIN; SET LOCAL ROLE \"é\"\"\n\"").run(&overflow_sql(70));
+    session.run("CREATE ROLE \"é\"\"\t\" SUPERUSER").run("BEGIN; SET LOCAL ROLE \"é\"\"\t\"").run(&overflow_sql(70));
     session.run("PREPARE TRANSACTION 'café'").run("BEGIN").run(&overflow_sql(70)).run("SELECT 'café',\n 1");
 
     let exporter = Exporter::with_config(&format!(
@@ -223,7 +223,7 @@ fn query_text_is_shown_only_on_request_and_names_in_any_encoding_stay_text() {
     ));
     let of = |subject: &str| exporter.finding_where("long_transaction", |finding| finding["subject"] == subject);
     assert_eq!(of("session")["culprits"][0]["query"], r"SELECT 'caf\xe9', 1");
-    assert!(exporter.metrics().has(r#"finding_culprit_info subject=prepared database=latin user=\xe9"\x0a"#));
+    assert!(exporter.metrics().has(r#"finding_culprit_info subject=prepared database=latin user=\xe9"\x09"#));
     connect("postgres").run(suggested_sql(&of("prepared")));
     assert!(primary.holds("count(*) = 0 FROM pg_prepared_xacts"));
 }

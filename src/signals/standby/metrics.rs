@@ -26,8 +26,8 @@ pub const METRICS: &[Descriptor<View>] = &[
     Descriptor {
         name: "pgxact_standby_streaming",
         labels: &[],
-        help: "1 while a standby streams WAL, else 0. For one that refuses connections, as the watched nodes show it.",
-        read: |view, out| out.put(&[], view.streaming),
+        help: "1 while an open standby streams WAL, else 0.",
+        read: |view, out| out.put(&[], view.streaming.filter(|_| view.is_open_standby)),
     },
     Descriptor {
         name: "pgxact_standby_behind_bytes",
