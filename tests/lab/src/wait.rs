@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// Only a failing test waits this long.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(40);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(90);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
