@@ -60,7 +60,8 @@ catalog! {
     }
 
     StandbyBlocked {
-        rule: "Critical after {standby_blocked_after} of waiting for a snapshot. Its node is the standby; its culprits \
+        rule: "Critical after {standby_blocked_after} of waiting for a snapshot, and at least 20 s while the \
+               primary has no overflow. Its node is the standby; its culprits \
                are on the primary",
         thresholds {
             standby_blocked_after: Duration = duration("1m"),

@@ -175,6 +175,14 @@ fn a_blocked_standby_stays_one_through_missed_polls_and_our_own_failures() {
 }
 
 #[test]
+fn a_standby_that_only_awaits_a_clear_primarys_next_snapshot_is_no_page_under_any_threshold() {
+    let mut replay = Replay::new();
+    Arc::make_mut(&mut replay.engine.config).thresholds.standby_blocked_after = Duration::ZERO;
+    assert_eq!(replay.add_standby("restarted").refuse(SnapshotPending).polls(16).severity(StandbyBlocked), None);
+    assert_eq!(replay.polls(10).severity(StandbyBlocked), Some(Critical));
+}
+
+#[test]
 fn a_queue_and_a_hung_commit_ride_out_a_missed_poll() {
     let mut replay = Replay::new();
     replay.sample.synchronous_standby_names = Ok("gone".into());

@@ -11,6 +11,10 @@ use crate::findings::{Condition, Confidence, Culprit, Judgement, Kind, Report, S
 use crate::pg::NodeState;
 use crate::signals::standby::Pending;
 
+/// A standby that starts from a checkpoint made during a past overflow waits for the primary's next record of its running
+/// transactions. That comes every 15 seconds.
+const NEXT_SNAPSHOT: Duration = Duration::from_secs(20);
+
 pub const NO_UPSTREAM: &str = "No watched node streams to it. If it should stream, point its primary_conninfo at the present primary, and restart it. If it restores from an archive, or streams from a node that is not watched, look on its primary for a transaction with more than 64 subtransactions.";
 
 /// A primary answers, and neither it nor any of its standbys feeds this node.
@@ -47,7 +51,9 @@ pub fn blocked(scene: &Scene<'_>) -> Judgement {
     }
     let lasted = scene.now.since(pending.since);
     // Restarting a blocked standby restarts its timer, and cures nothing.
-    let due = lasted >= scene.thresholds().standby_blocked_after || active_for.is_some();
+    let opens_by_itself =
+        lasted < NEXT_SNAPSHOT && scene.primary().is_some_and(|(_, sample)| sample.overflowed() == Some(false));
+    let due = lasted >= scene.thresholds().standby_blocked_after && !opens_by_itself || active_for.is_some();
     let report = due.then(|| match upstream::feeder_of(scene.node, scene.nodes) {
         Some(primary) => report(scene, primary, pending, lasted),
         None => cut_off(scene, lasted),
