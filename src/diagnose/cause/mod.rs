@@ -243,12 +243,15 @@ impl<'a> Tracer<'a> {
 
     pub fn report(&self, cause: &Cause, severity: Severity, summary: String, advice: Advice) -> Report {
         let is_guess = cause.leader().is_some_and(|leader| !leader.certain);
+        // A trail that ends at a standby may go on there, once that has had its first poll.
+        let ends_at_a_standby = cause.leader().is_some_and(|leader| leader.standby.is_some());
+        let may_go_on = ends_at_a_standby && self.scene.nodes.iter().any(|node| node.state().is_none());
         Report {
             confidence: if is_guess { Confidence::Inferred } else { Confidence::Confirmed },
             chain: cause.chain.clone(),
             culprits: cause.culprits(),
             victims: Some(self.victims()).filter(|victims| *victims > 0),
-            premature: self.premature.get(),
+            premature: self.premature.get() || may_go_on,
             ..Report::new(severity, summary, advice)
         }
     }

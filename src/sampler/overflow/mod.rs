@@ -187,9 +187,9 @@ impl OverflowJudge {
 
     /// A no is a few seconds old when it comes. It counts only while the scan shows no sign of a newer overflow.
     async fn probe_slowly(&mut self, window: &Window, xids: &Xids, runner: &mut Runner) -> Result<Verdict, Failure> {
-        if std::mem::take(&mut self.prover.saw_mass_abort) {
+        if std::mem::take(&mut self.prover.may_have_missed_one) {
             self.denied = None;
-            self.slow_probe.take_if(|(probe, _)| !probe.has_doubts());
+            self.slow_probe.iter_mut().for_each(|(probe, _)| probe.is_outdated = true);
         }
         if let Some((probe, older_writers)) = &mut self.slow_probe {
             let all_still_run = older_writers.iter().all(|xid| window.is_top(*xid));
@@ -203,7 +203,7 @@ impl OverflowJudge {
                 Some(Testimony::Yes) if all_still_run && !older_writers.is_empty() => {
                     return Ok(Verdict::among(older_writers.clone()));
                 }
-                Some(Testimony::No) if !probe.has_doubts() => {
+                Some(Testimony::No) if !probe.has_doubts() && !probe.is_outdated => {
                     self.denied = Some(Instant::now());
                     self.prover.skip_to(probe.witnesses.older);
                 }

@@ -75,8 +75,10 @@ pub struct Prover {
     spare_rows: usize,
     /// Scans in a row that have crawled.
     pub crawls: u32,
-    /// The last scan found many aborted XIDs close together, as ROLLBACK TO leaves them.
-    pub saw_mass_abort: bool,
+    /// XIDs found aborted since the scans last caught up. Each may have been live at the same time as those that still are.
+    recent_aborts: u64,
+    /// An overflow may have come and been undone by ROLLBACK TO. It stays set until it is taken.
+    pub may_have_missed_one: bool,
 }
 
 impl Prover {
@@ -113,7 +115,7 @@ impl Prover {
         };
         let aborted: Vec<_> = having(Fate::Aborted).collect();
         let half = CACHED_SUBXIDS as usize / 2;
-        self.saw_mass_abort = aborted.windows(half).any(|run| run[0].0.abs_diff(run[half - 1].0) <= CACHED_SUBXIDS);
+        let is_mass_abort = aborted.windows(half).any(|run| run[0].0.abs_diff(run[half - 1].0) <= CACHED_SUBXIDS);
         self.spare_rows = if last_row.is_some() { (2 * scan.most_rows).min(MOST_LIVE) } else { self.spare_rows / 2 };
 
         let reached = if scan.newest_first {
@@ -132,6 +134,12 @@ impl Prover {
 
         let scanned = self.live.get(MOST_LIVE).copied().unwrap_or(reached);
         self.scanned = Some(scanned);
+        self.recent_aborts += aborted.len() as u64;
+        let most_at_once = self.live.len() as u64 + self.recent_aborts;
+        self.may_have_missed_one |= is_mass_abort || self.recent_aborts > 0 && most_at_once > CACHED_SUBXIDS;
+        if scanned >= window.known_until {
+            self.recent_aborts = 0;
+        }
         self.live.truncate(MOST_LIVE);
         self.aborted.extend(aborted);
         self.aborted.retain(|xid| *xid < scanned);
@@ -282,6 +290,21 @@ mod tests {
         server.nest(0, 3_000);
         assert_eq!(server.judge(&mut prover), Verdict::Each(vec![Xid(1)]));
         assert!(server.work < 3_000);
+    }
+
+    #[test]
+    fn a_few_aborted_subxids_on_top_of_many_live_ones_may_have_been_an_overflow() {
+        for (live, undone, may_have) in [(60, 6, true), (30, 6, false)] {
+            let (mut server, mut prover) = server();
+            server.write(0, live);
+            server.next += 100;
+            server.judge(&mut prover);
+            server.write(1, undone);
+            server.roll_back_to_start(1);
+            server.judge(&mut prover);
+            server.judge(&mut prover);
+            assert_eq!(prover.may_have_missed_one, may_have);
+        }
     }
 
     #[test]

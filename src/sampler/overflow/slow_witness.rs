@@ -21,6 +21,8 @@ const FEWEST_ROUNDS: u64 = 150;
 
 pub struct SlowProbe {
     pub witnesses: Witnesses,
+    /// An overflow may have begun since its first lookups, so its no would say nothing of the present.
+    pub is_outdated: bool,
     /// The rounds and the rise of each probe that has ended.
     ended: Vec<(u64, u64)>,
     running: Option<Running>,
@@ -36,7 +38,7 @@ struct Running {
 
 impl SlowProbe {
     pub fn new(witnesses: Witnesses) -> SlowProbe {
-        SlowProbe { witnesses, ended: Vec::new(), running: None }
+        SlowProbe { witnesses, is_outdated: false, ended: Vec::new(), running: None }
     }
 
     /// Whether a probe has ended without ruling an overflow out.
