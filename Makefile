@@ -36,10 +36,11 @@ docs:
 	python3 dashboards/generate.py
 
 lint:
-	@tests/fetch-tools shellcheck ruff mypy
+	@tests/fetch-tools shellcheck ruff mypy biome
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	PATH="$$(tests/fetch-tools --where)/bin:$$PATH" && \
 		git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck && \
-		ruff check . && ruff format --check . && mypy --strict dashboards
+		ruff check . && ruff format --check . && mypy --strict dashboards && \
+		biome lint --error-on-warnings src/render/templates/page.js
 	python3 dashboards/generate.py --check

@@ -14,9 +14,11 @@ mod render;
 mod sample;
 mod sampler;
 mod signals;
+mod store;
 mod system;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 fn main() -> std::process::ExitCode {
     system::panic::abort_on_panic();

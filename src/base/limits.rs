@@ -1,5 +1,6 @@
 //! Every bound on input and on what is kept. docs/configuration.md states them for users.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// One configuration, web configuration, password or certificate file.
@@ -23,8 +24,24 @@ pub const CULPRITS_PER_FINDING: usize = 10;
 pub const STATEMENTS_PER_CULPRIT: usize = 5;
 pub const TEXT_CHARS: usize = 512;
 pub const HISTORY_POINTS: usize = 128;
-/// Of each of three classes: critical findings, other findings, and overflows.
+pub const TAGS_PER_STATEMENT: usize = 8;
+pub const TAG_BYTES: usize = 120;
+/// In memory, of each of three classes: critical findings, other findings, and overflows.
 pub const EPISODES: usize = 500;
+/// Ended ones in memory, of each of two classes: critical and other.
+pub const INCIDENTS: usize = 200;
+/// Twice as many for critical findings. A finding past that has no incident.
+pub const OPEN_INCIDENTS_PER_CLUSTER: usize = 50;
+pub const FINDINGS_PER_INCIDENT: usize = 30;
+pub const TIMELINE_POINTS: usize = 200;
+/// With series of their own, for each node and kind.
+pub const OFFENDER_SERIES: usize = 20;
+/// For each cluster and kind.
+pub const OFFENDERS_PER_HOUR: usize = 32;
+/// Of the statements, query ids, clients and nodes of one offender.
+pub const DETAILS_PER_OFFENDER: usize = 8;
+/// Hourly totals in memory, of all clusters.
+pub const OFFENDER_TOTALS: usize = 10_000;
 
 pub const HTTP_CONNECTIONS: usize = 1_024;
 /// Not a usual scrape interval, so that closing an idle connection does not race with the next scrape.
@@ -32,3 +49,5 @@ pub const HTTP_HEADER_TIMEOUT: Duration = Duration::from_secs(8);
 pub const HTTP_WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// An answer from a daemon to a `--url` command.
 pub const RESPONSE_BYTES: usize = 64 << 20;
+/// How long records can be kept, and how far a question can look back.
+pub const PERIODS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(24 * 3_660);

@@ -3,5 +3,6 @@
 pub mod label;
 pub mod limits;
 pub mod position;
+pub mod statement;
 pub mod text;
 pub mod time;

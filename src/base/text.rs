@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::base::limits::TEXT_CHARS;
 
 /// Characters that move a terminal's cursor, break a line or reorder what is displayed.
-fn is_disruptive(c: char) -> bool {
+pub fn is_disruptive(c: char) -> bool {
     c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

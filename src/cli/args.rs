@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::base::limits::PERIODS;
 use crate::config::{self, Shard};
 
 #[derive(Parser)]
@@ -32,6 +33,15 @@ pub struct Daemon {
     /// Watch only this share of the clusters
     #[arg(long, value_name = "I/N", env = "PGXACT_SHARD")]
     pub shard: Option<Shard>,
+    /// Keep incidents, episodes and offenders in this folder. Without it, nothing is written
+    #[arg(long = "storage.path", value_name = "DIR", value_parser = path, overrides_with = "storage_path")]
+    pub storage_path: Option<PathBuf>,
+    /// How long the store keeps a record
+    #[arg(long = "storage.retention", value_name = "DURATION", default_value = "30d", value_parser = period, requires = "storage_path")]
+    pub storage_retention: Duration,
+    /// The most that the store's files may take. Critical incidents go last
+    #[arg(long = "storage.size", value_name = "SIZE", default_value = "256MiB", value_parser = size, requires = "storage_path")]
+    pub storage_size: u64,
     /// The least severe messages to log
     #[arg(long = "log.level", value_name = "LEVEL", default_value = "info", ignore_case = true)]
     pub log_level: LogLevel,
@@ -56,7 +66,7 @@ pub struct Source {
 #[derive(Args)]
 pub struct Remote {
     /// Ask a running exporter, which has history
-    #[arg(long, conflicts_with_all = ["config_file", "dsn"])]
+    #[arg(long)]
     pub url: Option<String>,
     /// A user for basic authentication
     #[arg(long = "url.user", value_name = "NAME", requires_all = ["url", "password_file"])]
@@ -76,11 +86,33 @@ pub struct Remote {
 }
 
 #[derive(Args)]
+#[command(mut_arg("url", |url| url.conflicts_with_all(["config_file", "dsn"])))]
 pub struct Question {
     #[command(flatten)]
     pub source: Source,
     #[command(flatten)]
     pub remote: Remote,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Report {
+    #[command(flatten)]
+    pub remote: Remote,
+    /// Read the store in this folder, whether or not its exporter runs
+    #[arg(long = "storage.path", value_name = "DIR", value_parser = path, conflicts_with = "url", required_unless_present = "url")]
+    pub storage_path: Option<PathBuf>,
+    /// Only this cluster
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    pub cluster: Option<String>,
+    /// How far to look back
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = period)]
+    pub since: Duration,
+    /// One incident in full, instead of the period's
+    #[arg(long, value_name = "ID", value_parser = name)]
+    pub incident: Option<String>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -104,6 +136,8 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         wait: Option<Duration>,
     },
+    /// Print the day's incidents and top offenders, or one incident, as Markdown
+    Report(Report),
     /// Validate configuration files, without a network or any secret. Exits 0 or 64
     CheckConfig {
         /// The TOML file that lists clusters and their nodes
@@ -167,6 +201,15 @@ fn role(text: &str) -> Result<String, String> {
 
 fn duration(text: &str) -> Result<Duration, String> {
     config::parse_duration(text, Duration::ZERO..=Duration::from_hours(24))
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    config::parse_duration(text, PERIODS)
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<bytesize::ByteSize>().map(|size| size.0).ok();
+    bytes.filter(|bytes| *bytes >= 1 << 20).ok_or_else(|| "expected a size of at least 1MiB, such as 256MiB".into())
 }
 
 fn listen_address(text: &str) -> Result<String, String> {

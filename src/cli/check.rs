@@ -12,9 +12,9 @@ use super::{Error, print_answer};
 use crate::base::text;
 use crate::config::Cluster;
 use crate::render::terminal::Terminal;
-use crate::render::wire::{Health, NodeStatus, Overview};
 use crate::sample;
 use crate::signals::walsender::State;
+use crate::wire::{Health, NodeStatus, Overview};
 
 /// How long a motionless sender is watched before it is called stuck. Healthy ones can stand still for 17 s.
 const MOTIONLESS: Duration = Duration::from_secs(30);

@@ -6,6 +6,7 @@ mod observer;
 mod preflight;
 mod progress;
 mod reload;
+mod report;
 mod serve;
 mod setup_sql;
 
@@ -65,6 +66,7 @@ fn run(cli: Cli) -> Result<u8, Error> {
         None => return serve::run(cli.daemon),
         Some(Command::Check { question, window }) => return block_on(check::run(question, window)),
         Some(Command::Preflight { question, wait }) => return block_on(preflight::run(question, wait)),
+        Some(Command::Report(question)) => return block_on(report::run(question)),
         Some(Command::CheckConfig { config_file, web_file }) => generated = check_config(config_file, web_file)?.into(),
         Some(Command::SetupSql { role, helper, quiet_log }) => {
             generated = setup_sql::script(&role, helper, quiet_log).into()
@@ -91,7 +93,7 @@ fn print_answer<T: serde::Serialize>(answer: &T, json: bool, draw: fn(Terminal, 
     let output = if json {
         serde_json::to_string_pretty(answer).unwrap_or_default() + "\n"
     } else {
-        draw(Terminal::new(wants_colour(&io::stdout())), answer)
+        draw(Terminal::new(wants_colour(&io::stdout())).fitted(), answer)
     };
     print(output.as_bytes())
 }

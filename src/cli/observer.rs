@@ -9,11 +9,11 @@ use super::reload::Sources;
 use crate::config::{Cluster, Kind};
 use crate::engine::NodeSnapshot;
 use crate::fleet::{Fleet, Supervisor};
-use crate::render::wire::{Overview, Preflight};
 use crate::sample::census::SessionState;
 use crate::signals::subscription::SubscriptionView;
 use crate::system::client::{self, Client};
 use crate::system::file;
+use crate::wire::{Overview, Preflight};
 
 /// A failing subscription shows only when its worker is started again, which is every five seconds.
 const WORKER_RETRY: Duration = Duration::from_secs(7);
@@ -26,7 +26,10 @@ pub enum Observer {
 impl From<client::Error> for Error {
     fn from(error: client::Error) -> Error {
         match error {
-            client::Error::NotFound => Error::Usage("the exporter at --url has no cluster of that name".into()),
+            client::Error::NotFound("cluster") => {
+                Error::Usage("the exporter at --url has no cluster of that name".into())
+            }
+            client::Error::NotFound(what) => Error::Usage(format!("the exporter at --url has no such {what}")),
             client::Error::Other(message) => Error::System(message),
         }
     }
@@ -40,7 +43,7 @@ impl Observer {
         }
         let mut clusters = Sources::from(question.source).load()?.clusters;
         clusters.iter_mut().for_each(|cluster| adapt(Arc::make_mut(cluster)));
-        let fleet = Arc::new(Fleet::new());
+        let fleet = Arc::new(Fleet::new(None));
         let mut supervisor = Supervisor::new(fleet.clone());
         supervisor.apply(&clusters);
         Ok(Observer::Local { fleet, supervisor })
@@ -84,9 +87,9 @@ impl Observer {
 
     pub async fn preflight(&self, cluster: &str) -> Result<Preflight, Error> {
         match self {
-            Observer::Local { fleet, .. } => {
-                Ok(Preflight::from(&fleet.cluster(cluster).ok_or(client::Error::NotFound)?.preflight(Instant::now())))
-            }
+            Observer::Local { fleet, .. } => Ok(Preflight::from(
+                &fleet.cluster(cluster).ok_or(client::Error::NotFound("cluster"))?.preflight(Instant::now()),
+            )),
             Observer::Remote { client, .. } => {
                 Ok(client.get(&format!("/api/v1/clusters/{}/preflight", client::encode(cluster))).await?)
             }
@@ -134,7 +137,7 @@ impl Observer {
     }
 }
 
-fn client(url: &str, remote: &Remote) -> Result<Client, String> {
+pub fn client(url: &str, remote: &Remote) -> Result<Client, String> {
     let login = remote.user.as_ref().zip(remote.password_file.as_ref()).map(|(user, path)| {
         let password = file::read_line(path)
             .map_err(|error| format!("cannot read --url.password-file {}: {error}", path.display()))?;

@@ -9,7 +9,7 @@ use super::{Error, print_answer};
 use crate::base::text;
 use crate::findings::{self, Outlook};
 use crate::render::terminal::Terminal;
-use crate::render::wire::Preflight;
+use crate::wire::Preflight;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Even without `--wait`, an unknown answer gets time for a witness probe, which takes 2 s on 13 and 14.

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -15,7 +16,11 @@ use super::reload::{Settings, Sources};
 use super::{Error, block_on};
 use crate::fleet::{Fleet, Supervisor};
 use crate::http;
+use crate::store::{History, Notice, Storage, Writing};
 use crate::system::log::Log;
+
+/// Polling begins after this long, even if the disk is slow.
+const STORE_OPENS_WITHIN: Duration = Duration::from_millis(300);
 
 pub fn run(arguments: Daemon) -> Result<u8, Error> {
     let mut sources = Sources { shard: arguments.shard, web_file: arguments.web_file, ..arguments.source.into() };
@@ -25,22 +30,46 @@ pub fn run(arguments: Daemon) -> Result<u8, Error> {
         http::bind(&address).map_err(|error| Error::System(format!("cannot listen on {address}: {error}")))?;
     let log = Log::to_stderr(settings.clusters.iter().map(|cluster| cluster.nodes.len().max(1)).sum());
     start_logging(&log, arguments.log_level, arguments.log_format);
+    let (retention, size) = (arguments.storage_retention, arguments.storage_size);
+    let storage = arguments.storage_path.map(|path| Storage { path, retention, size });
     block_on(async {
-        let outcome = serve(sources, settings, listener, &log).await;
+        let outcome = serve(sources, settings, storage, listener, &log).await;
         outcome.map(|()| 0).map_err(|error| Error::System(format!("cannot start: {error}")))
     })
 }
 
 /// Until SIGTERM or SIGINT.
-async fn serve(sources: Sources, settings: Settings, listener: std::net::TcpListener, log: &Log) -> io::Result<()> {
+async fn serve(
+    sources: Sources,
+    settings: Settings,
+    storage: Option<Storage>,
+    listener: std::net::TcpListener,
+    log: &Log,
+) -> io::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
-    let fleet = Arc::new(Fleet::new());
+    // Unless it is handled, a limit on the size of files ends the process instead of failing the write.
+    let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
+    let (folder, retention) = storage.as_ref().map(|storage| (storage.path.clone(), storage.retention)).unzip();
+    let (history, recorder) = History::new(folder.clone(), retention);
+    let mut writing = storage.map(|storage| history.start_writing(storage)).transpose()?;
+    let inherited = |notice| match notice {
+        Notice::Opened(incidents) => Ok(incidents),
+        Notice::Refused(reason) => {
+            Err(io::Error::other(format!("--storage.path {}: {reason}", folder.clone().unwrap_or_default().display())))
+        }
+    };
+    let first_notice =
+        if writing.is_some() { timeout(STORE_OPENS_WITHIN, notice(&mut writing)).await.ok() } else { None };
+    let incidents = first_notice.map(inherited).transpose()?;
+
+    let fleet = Arc::new(Fleet::new(Some(recorder)));
     let mut supervisor = Supervisor::new(fleet.clone());
     supervisor.apply(&settings.clusters);
+    supervisor.inherit(&incidents.unwrap_or_default());
 
     let address = listener.local_addr()?;
-    let web = http::serve(listener, fleet.clone(), log.writer.error_counter(), settings.web)?;
+    let web = http::serve(listener, fleet.clone(), history, log.writer.error_counter(), settings.web)?;
     let (force_reload, mut reloads) = sources.watch()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, clusters = settings.clusters.len(), "listening");
     notify(NotifyState::Ready);
@@ -52,6 +81,7 @@ async fn serve(sources: Sources, settings: Settings, listener: std::net::TcpList
             _ = interrupt.recv() => break,
             // If a request is waiting already, its reload will serve this one too.
             _ = hangup.recv() => drop(force_reload.try_send(())),
+            notice = notice(&mut writing) => supervisor.inherit(&inherited(notice)?),
             Some(outcome) = reloads.recv() => {
                 let outcome = outcome.and_then(|settings| web.borrow().allows(&settings.web).map(|()| settings));
                 let successful = outcome.is_ok();
@@ -75,7 +105,20 @@ async fn serve(sources: Sources, settings: Settings, listener: std::net::TcpList
     tracing::info!("stopping");
     notify(NotifyState::Stopping);
     supervisor.stop().await;
+    if let Some(writing) = writing {
+        writing.stop().await;
+    }
     Ok(())
+}
+
+/// It never comes without a store, or a second time.
+async fn notice(writing: &mut Option<Writing>) -> Notice {
+    if let Some(writing) = writing
+        && let Some(notice) = writing.notices.recv().await
+    {
+        return notice;
+    }
+    std::future::pending().await
 }
 
 /// Does nothing outside systemd.

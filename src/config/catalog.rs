@@ -11,6 +11,10 @@ pub const EXPORTER_RUNBOOKS: [(&str, &str); 3] =
     [runbook!("PgxactExporterAbsent"), runbook!("PgxactExporterStale"), runbook!("PgxactReloadFailed")];
 
 impl Kind {
+    pub fn named(label: &str) -> Option<Kind> {
+        <Kind as strum::VariantArray>::VARIANTS.iter().copied().find(|kind| kind.label() == label)
+    }
+
     /// The name of its alert and runbook, if it has one.
     pub fn alert(self) -> Option<&'static str> {
         self.runbook().map(|(name, _)| name)
@@ -28,6 +32,7 @@ catalog! {
     }
 
     CommitsWaiting {
+        title: "Commits waiting for a standby",
         rule: "Critical when one commit has waited {commit_wait_after} for synchronous standbys",
         thresholds {
             commit_wait_after: Duration = duration("30s"),
@@ -43,6 +48,7 @@ catalog! {
     }
 
     LockQueue {
+        title: "Lock queue",
         rule: "Warning when {lock_waiters} sessions have waited behind one root transaction for {lock_after}. Critical \
                after {lock_page_after}. A hot row, whose holder keeps changing, and waits for advisory locks are no \
                finding",
@@ -60,6 +66,7 @@ catalog! {
     }
 
     StandbyBlocked {
+        title: "Standby unable to open",
         rule: "Critical after {standby_blocked_after} of waiting for a snapshot, and at least 20 s while the \
                primary has no overflow. Its node is the standby; its culprits \
                are on the primary",
@@ -76,6 +83,7 @@ catalog! {
     }
 
     SubxactOverflow {
+        title: "Subtransaction overflow",
         rule: "On a primary. Warning after {overflow_warn_after}. Critical after {overflow_page_after}, or at once \
                while it causes subtransaction contention or blocks a standby. Short overflows count as one while \
                they fill three quarters of the samples",
@@ -93,6 +101,7 @@ catalog! {
     }
 
     OverflowRecurring {
+        title: "Recurring short overflows",
         rule: "Warning when three or more short overflows fill {overflow_share} of the last {overflow_share_over}. One is \
                short if it ends before it would be a warning",
         thresholds {
@@ -109,6 +118,7 @@ catalog! {
     }
 
     SlruContention {
+        title: "Cache contention",
         rule: "Sustained for {contention_after}. Warning over {contention_reads_per_second}, or over both \
                {contention_hits_per_second} and {contention_hits_per_xid}. Critical when {contention_waiters} sessions \
                wait on average, and are {contention_waiter_share} of the active ones",
@@ -129,6 +139,7 @@ catalog! {
     }
 
     WalsenderStuck {
+        title: "Stuck replication",
         rule: "Warning after {walsender_warn_after} without progress. Critical after {walsender_page_after}, counted \
                from when a consumer was first seen in the stall, or from its last sign of life",
         thresholds {
@@ -147,6 +158,7 @@ catalog! {
     }
 
     StandbyDetached {
+        title: "Detached standby",
         rule: "A watched standby, open or not, that neither streams nor replays while its primary moves on. Warning \
                after {walsender_warn_after}. Critical after {walsender_page_after}, unless it refuses \
                connections and may be replaying an archive",
@@ -162,6 +174,7 @@ catalog! {
     }
 
     SubscriptionStuck {
+        title: "Stuck subscription",
         rule: "On the subscriber: an error loop, a wait for a lock or a standby, or a table sync that fails or hangs. Warning after \
                {walsender_warn_after}, critical after {walsender_page_after}. A disabled subscription is no finding",
         thresholds {}
@@ -177,6 +190,7 @@ catalog! {
     }
 
     SlotAtRisk {
+        title: "Replication slot at risk",
         rule: "Critical: lost, under an hour from `max_slot_wal_keep_size`, or retaining over {slot_retained_bytes}",
         thresholds {
             slot_retained_bytes: u64 = size("10GiB"),
@@ -195,11 +209,13 @@ catalog! {
     }
 
     DecodeStallRisk {
+        title: "Risk of a decoding stall",
         rule: "Info: on 13, a logical slot whose database has 2,000 relations or pg_pathman",
         thresholds {}
     }
 
     WraparoundRisk {
+        title: "Wraparound risk",
         rule: "On a primary, for XIDs, multixacts and multixact members. Warning at {wraparound_warn_share} of the \
                limit. Critical at {wraparound_page_share}, or when a warning is under a day from the limit at the \
                present rate",
@@ -218,6 +234,7 @@ catalog! {
     }
 
     HorizonPinned {
+        title: "Pinned xmin horizon",
         rule: "Warning when pinned for {horizon_after} with over {horizon_dead_rows}. Critical at ten times the rows, \
                or at an age of {horizon_xids}",
         thresholds {
@@ -236,6 +253,7 @@ catalog! {
     }
 
     LongTransaction {
+        title: "Long transaction",
         rule: "Warning once a transaction has pinned the horizon for {transaction_warn_after}. On a standby, only with \
                `hot_standby_feedback`",
         thresholds {
@@ -252,6 +270,7 @@ catalog! {
     }
 
     NodeDown {
+        title: "No answer to polls",
         rule: "Warning after {blind_after} in which at least half the polls gave no sample",
         thresholds {
             blind_after: Duration = duration("2m"),
@@ -267,6 +286,7 @@ catalog! {
     }
 
     SignalBlind {
+        title: "Unreadable signal",
         rule: "Warning after {blind_after} in which at least half the polls had the signal denied or failing",
         thresholds {}
         alert PgxactSignalBlind {

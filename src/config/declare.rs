@@ -33,6 +33,7 @@ macro_rules! catalog {
     (
         general { $($general:ident: $general_type:ty = $general_parser:ident($general_default:literal),)* }
         $($kind:ident {
+            title: $title:literal,
             rule: $rule:literal,
             thresholds { $($key:ident: $type:ty = $parser:ident($default:literal),)* }
             $(alert $name:ident $alert:tt)?
@@ -67,6 +68,11 @@ macro_rules! catalog {
         }
 
         impl Kind {
+            /// In words, for the head of an incident.
+            pub fn title(self) -> &'static str {
+                match self { $(Kind::$kind => $title,)* }
+            }
+
             /// The name of its alert and the runbook's Markdown, if it has an alert.
             pub fn runbook(self) -> Option<(&'static str, &'static str)> {
                 match self {

@@ -4,6 +4,7 @@ mod advice;
 mod cause;
 mod echo;
 mod nodes;
+mod offences;
 mod preflight;
 mod rules;
 mod scene;
@@ -17,12 +18,13 @@ pub use cause::{Subscribers, Subscriptions};
 pub use nodes::Nodes;
 pub use scene::Scene;
 
-use crate::findings::{Judgement, Kind, OverflowState, Preflight, Unjudged};
+use crate::findings::{Charge, Judgement, Kind, OverflowState, Preflight, Unjudged};
 use crate::sample::evidence::Wants;
 
 pub struct Diagnosis {
     pub judgements: Vec<(Kind, Judgement)>,
     pub overflow: OverflowState,
+    pub charges: Vec<Charge>,
     /// A primary's answer.
     pub preflight: Option<Preflight>,
     /// For the other clusters' engines.
@@ -47,5 +49,6 @@ pub fn diagnose(scene: Scene<'_>) -> Diagnosis {
     let overflow =
         if superseded || node.twin_of.is_some() { OverflowState::Over } else { rules::overflow::state(node) };
     let (preflight, subscriptions) = (preflight::preflight(&scene), Subscriptions::of(&scene));
-    Diagnosis { judgements, overflow, preflight, subscriptions, wants: scene.into_wants() }
+    let charges = offences::charges(&scene);
+    Diagnosis { judgements, overflow, charges, preflight, subscriptions, wants: scene.into_wants() }
 }

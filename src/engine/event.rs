@@ -1,11 +1,12 @@
-//! Changes worth a log line. Each is reported once.
+//! What a poll adds to the log and to the record.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use strum::VariantArray;
 
 use super::NodeSnapshot;
-use crate::findings::Change;
+use crate::findings::{Change, Charge, Incident};
 use crate::pg::NodeState;
 use crate::sample::{Role, Status};
 use crate::signals::Signal;
@@ -28,6 +29,10 @@ pub enum Event {
     },
     Note(String),
     Episode(Box<Change>),
+    /// It has begun, changed or ended, or has gone on for another second.
+    Incident(Box<Incident>),
+    /// With the time that the poll stands for.
+    Charges(Vec<Charge>, Duration),
 }
 
 impl From<Change> for Event {
@@ -36,6 +41,13 @@ impl From<Change> for Event {
     }
 }
 
+impl From<Incident> for Event {
+    fn from(incident: Incident) -> Event {
+        Event::Incident(Box::new(incident))
+    }
+}
+
+/// Those that are worth a log line. Each is reported once.
 pub fn changes(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<Event> {
     let mut events = Vec::new();
     let Some(server) = &after.server else {

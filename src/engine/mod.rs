@@ -1,6 +1,8 @@
 //! One cluster's state. It does no I/O and reads no clock, so tests replay polls through it.
 
 mod event;
+mod meter;
+mod record;
 mod snapshot;
 
 use std::collections::HashMap;
@@ -15,20 +17,30 @@ pub use crate::diagnose::Subscribers;
 use crate::base::time::Now;
 use crate::config::{Cluster, Node};
 use crate::diagnose::{self, Nodes, Scene, upstream};
-use crate::findings::{Change, Culprit, Finding, Ledger, Severity};
+use crate::findings::{Change, Culprit, Finding, Incidents, Ledger, OffenderCounters, Severity};
 use crate::sample::Poll;
 use crate::sample::evidence::Wants;
 use crate::signals::{Alternation, Observed};
+use meter::Meter;
 use snapshot::Polls;
 
 pub struct Engine {
     pub config: Arc<Cluster>,
     pub nodes: Nodes,
-    /// In the order of `nodes`, as are `snapshots` and `wants`.
+    /// In the order of `nodes`, as are `accounts`, `snapshots` and `wants`.
     ledgers: Vec<Ledger>,
+    accounts: Vec<Account>,
     snapshots: Vec<Arc<NodeSnapshot>>,
     /// What any node's findings have asked of each node since its last poll.
     wants: Vec<Wants>,
+    incidents: Incidents,
+}
+
+/// What is counted on one node, with or without a finding.
+#[derive(Default)]
+struct Account {
+    meter: Meter,
+    offenders: OffenderCounters,
 }
 
 /// How a poll kept to its schedule.
@@ -48,7 +60,8 @@ pub struct Step {
 
 impl Engine {
     pub fn new(config: Arc<Cluster>) -> Engine {
-        Engine { config, nodes: Nodes::default(), ledgers: Vec::new(), snapshots: Vec::new(), wants: Vec::new() }
+        let (nodes, ledgers, accounts, snapshots, wants, incidents) = Default::default();
+        Engine { config, nodes, ledgers, accounts, snapshots, wants, incidents }
     }
 
     /// The poll that is under way may still follow the old pace, and the one after it the new.
@@ -61,9 +74,10 @@ impl Engine {
     }
 
     /// Watches exactly these nodes. One that is still the same server keeps its timers and counters.
-    /// Returns the ends of the others' episodes, each with its node's name.
+    /// Returns the ends of the others' episodes and incidents, each with its node's name if it has one.
     pub fn set_nodes(&mut self, wanted: &[Node], now: Now) -> Vec<(Arc<str>, Event)> {
-        let records = std::mem::take(&mut self.ledgers).into_iter().zip(std::mem::take(&mut self.snapshots));
+        let counted = std::mem::take(&mut self.accounts).into_iter().zip(std::mem::take(&mut self.snapshots));
+        let records = std::mem::take(&mut self.ledgers).into_iter().zip(counted);
         let old = std::mem::take(&mut self.nodes).into_vec().into_iter().zip(records);
         let wanted_by_name: HashMap<_, _> = wanted.iter().map(|config| (&config.name, config)).collect();
         let (kept, retired): (Vec<_>, Vec<_>) = old.partition(|(node, _)| {
@@ -71,20 +85,27 @@ impl Engine {
         });
         let mut kept: HashMap<_, _> = kept.into_iter().map(|entry| (entry.0.config.name.clone(), entry)).collect();
         for config in wanted {
-            let (mut node, (ledger, snapshot)) = kept.remove(&config.name).unwrap_or_else(|| {
+            let (mut node, (ledger, (account, snapshot))) = kept.remove(&config.name).unwrap_or_else(|| {
                 let (node, ledger) = (Observed::new(config, &self.config, now), Ledger::default());
                 let snapshot = NodeSnapshot::of(&node, &ledger, None, Polls::none(&self.config, now));
-                (node, (ledger, Arc::new(snapshot)))
+                (node, (ledger, (Account::default(), Arc::new(snapshot))))
             });
             node.config = config.clone();
             self.nodes.push(node);
             self.ledgers.push(ledger);
+            self.accounts.push(account);
             self.snapshots.push(snapshot);
         }
         self.wants = vec![Wants::default(); wanted.len()];
-        let open = retired.iter().flat_map(|(node, (ledger, _))| ledger.episodes().map(move |episode| (node, episode)));
-        open.map(|(node, episode)| (node.config.name.clone(), Change::Ended(episode.clone().abandoned(now)).into()))
-            .collect()
+        let mut events = Vec::new();
+        for (node, (ledger, _)) in &retired {
+            for episode in ledger.episodes().map(|episode| episode.clone().abandoned(now.wall_before(Duration::ZERO))) {
+                self.incidents.end_finding(&episode, true);
+                events.push((node.config.name.clone(), Change::Ended(episode).into()));
+            }
+        }
+        events.extend(self.review_unwatched(now).into_iter().map(|incident| (Arc::default(), incident.into())));
+        events
     }
 
     /// `None` for a node that is no longer watched.
@@ -101,6 +122,8 @@ impl Engine {
         let polls = self.snapshots[index].polls.after(&poll, timing, &self.config, now);
         let peers = upstream::peers(&self.nodes, subscribers, &self.nodes[index], &poll, now);
         self.nodes.observe(index, poll, &peers, &self.config, now);
+        self.learn_outcomes(index);
+        let (stands_for, has_point) = self.accounts[index].meter.observe(&self.nodes[index], &self.config, now);
         let mut changes = Vec::new();
         if began_to_alternate {
             changes = self.ledgers[index].withdraw(Alternation::period(&self.config), now);
@@ -124,9 +147,21 @@ impl Engine {
         for (kind, judgement) in diagnosis.judgements {
             changes.extend(ledger.update(kind, judgement, place, self.config.thresholds.resolve_after, now));
         }
-        let snapshot = Arc::new(NodeSnapshot::of(&self.nodes[index], ledger, diagnosis.preflight, polls));
+        let incidents = self.follow_incidents(index, &changes, has_point, now);
+
+        let mut snapshot = NodeSnapshot::of(&self.nodes[index], &self.ledgers[index], diagnosis.preflight, polls);
+        for finding in &mut snapshot.findings {
+            finding.incident = self.incidents.id_of(name, finding.kind, &finding.subject);
+        }
+        let offenders = &mut self.accounts[index].offenders;
+        diagnosis.charges.iter().for_each(|charge| offenders.add(charge, stands_for, now.instant));
+        let is_charged = !diagnosis.charges.is_empty();
+        snapshot.offenders =
+            if is_charged { offenders.totals().into() } else { self.snapshots[index].offenders.clone() };
+        let snapshot = Arc::new(snapshot);
         let mut events = event::changes(&self.snapshots[index], &snapshot);
-        events.extend(changes.into_iter().map(Event::from));
+        events.extend(changes.into_iter().map(Event::from).chain(incidents.into_iter().map(Event::from)));
+        events.extend(is_charged.then_some(Event::Charges(diagnosis.charges, stands_for)));
         self.snapshots[index] = snapshot.clone();
 
         let of_episodes = snapshot.open_episodes.iter().flat_map(|episode| &episode.culprits);
@@ -134,6 +169,7 @@ impl Engine {
             self.want_details(culprit);
         }
         diagnosis.wants.into_iter().for_each(|(asked, wants)| self.wants[asked].add(wants));
+        self.want_outcomes(index);
         Some(Step { snapshot, events, wants: std::mem::take(&mut self.wants[index]) })
     }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::Timing;
 use crate::base::time::Now;
 use crate::config::Cluster;
-use crate::findings::{Episode, Finding, Kind, Ledger, Preflight};
+use crate::findings::{Episode, Finding, Kind, Ledger, Offence, Origin, Preflight};
 use crate::sample::facts::Facts;
 use crate::sample::{Poll, Role};
 use crate::signals::{Observed, Views};
@@ -33,6 +33,7 @@ pub struct NodeSnapshot {
     /// Kinds and subjects that this process has not watched long enough to rule out. `*` is any subject.
     pub undecided: Vec<(Kind, String)>,
     pub open_episodes: Vec<Episode>,
+    pub offenders: Arc<[(Offence, Origin, Duration)]>,
     /// A primary's answer.
     pub preflight: Option<Preflight>,
     pub polls: Polls,
@@ -98,6 +99,7 @@ impl NodeSnapshot {
             findings: ledger.findings().cloned().collect(),
             undecided: ledger.undecided(),
             open_episodes: ledger.episodes().cloned().collect(),
+            offenders: Arc::default(),
             preflight,
             polls,
         }

@@ -7,11 +7,13 @@ use jiff::Timestamp;
 
 use crate::base::limits::STATEMENTS_PER_CULPRIT;
 use crate::base::position::Xid;
+use crate::base::statement::{Tags, shape};
 use crate::base::text;
 use crate::pg::Pid;
 use crate::sample::Sample;
 use crate::sample::activity::{Backend, Prepared, Transaction};
 use crate::sample::replication::{Reader, Slot};
+use crate::sample::xid_status::Outcome;
 
 #[derive(Clone, Debug, Default)]
 pub struct Culprit {
@@ -39,6 +41,10 @@ pub struct Culprit {
     pub query: Option<String>,
     /// With `query_text`, the distinct ones that polls have seen, if there are several.
     pub statements: Vec<String>,
+    /// With `query_text`, those of its statements.
+    pub tags: Tags,
+    /// Known once its transaction has been seen to end, if it had an XID.
+    pub outcome: Option<Outcome>,
     pub gid: Option<String>,
     pub slot: Option<String>,
     /// A standby's name, as `synchronous_standby_names` or the configuration has it.
@@ -70,6 +76,7 @@ impl Culprit {
             xact_start: backend.xact_start,
             query_id: backend.query_id.map(|id| id.to_string()),
             query: backend.query.as_deref().and_then(filled),
+            tags: backend.tags.clone(),
             ..Culprit::default()
         }
     }
@@ -134,6 +141,29 @@ impl Culprit {
             && (self.slot.is_some() || process(self) == process(other))
     }
 
+    /// Whether it is a transaction in this cluster, which a sample of its node shows for as long as it runs.
+    pub fn is_transaction(&self) -> bool {
+        let is_replication = self.slot.is_some() || self.standby.is_some() || self.replay.is_some();
+        self.cluster.is_none() && !is_replication && (self.gid.is_some() || self.xact_start.is_some())
+    }
+
+    /// Its transaction, in a sample of its own node.
+    pub fn find_in<'a>(&self, sample: &'a Sample) -> Option<Transaction<'a>> {
+        let backend =
+            self.pid.and_then(|pid| sample.backend(pid)).filter(|backend| backend.xact_start == self.xact_start);
+        let prepared = || sample.prepared.iter().flatten().find(|prepared| Some(prepared.xid.short()) == self.xid);
+        let found = backend.map(Transaction::Backend).or_else(|| prepared().map(Transaction::Prepared));
+        found.filter(|_| self.is_transaction())
+    }
+
+    /// `outcomes` are of transactions on that node.
+    pub fn learn_outcome(&mut self, node: &str, outcomes: &[(Xid, Outcome)]) {
+        let own = outcomes.iter().find(|(xid, _)| Some(xid.short()) == self.xid);
+        if let Some((_, outcome)) = own.filter(|_| self.node == node && self.is_transaction()) {
+            self.outcome = Some(*outcome);
+        }
+    }
+
     /// As in `pid 41`.
     pub fn name(&self) -> String {
         match (&self.gid, &self.slot, self.pid) {
@@ -162,11 +192,15 @@ impl Culprit {
         }
         let (first, mut statements) = (self.query.take(), std::mem::take(&mut self.statements));
         for statement in first.iter().chain(&later.statements).chain(&later.query) {
-            if !statements.contains(statement) && statements.len() < STATEMENTS_PER_CULPRIT {
+            if statements.len() < STATEMENTS_PER_CULPRIT
+                && statements.iter().all(|known| shape(known) != shape(statement))
+            {
                 statements.push(statement.clone());
             }
         }
-        *self = Culprit { query: first.or_else(|| later.query.clone()), statements, ..later.clone() };
+        let tags = if self.tags.is_empty() { later.tags.clone() } else { std::mem::take(&mut self.tags) };
+        let (query, outcome) = (first.or_else(|| later.query.clone()), self.outcome.or(later.outcome));
+        *self = Culprit { query, statements, tags, outcome, ..later.clone() };
         if self.statements.len() < 2 {
             self.statements.clear();
         }

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 
 use super::{Culprit, Severity};
 use crate::base::limits::CULPRITS_PER_FINDING;
-use crate::base::time::Now;
 
 /// A cluster's name and a node's.
 pub type Place<'a> = (&'a str, &'a str);
@@ -26,11 +25,17 @@ pub struct Episode {
     pub end: Option<Timestamp>,
     pub duration_seconds: f64,
     pub summary: String,
+    /// From the same poll as the summary.
+    pub chain: Vec<String>,
+    /// The most sessions that waited on it.
+    pub victims: Option<u64>,
     pub peaks: BTreeMap<String, f64>,
     /// The one that held it longest first.
     pub culprits: Vec<Culprit>,
     /// For each of them.
     pub(super) polls_held: Vec<u64>,
+    /// What it had lasted before the time that this process has counted.
+    pub(super) earlier: Duration,
 }
 
 impl Episode {
@@ -45,14 +50,23 @@ impl Episode {
             end: None,
             duration_seconds: 0.0,
             summary: String::new(),
+            chain: Vec::new(),
+            victims: None,
             peaks: BTreeMap::new(),
             culprits: Vec::new(),
             polls_held: Vec::new(),
+            earlier: Duration::ZERO,
         }
     }
 
     /// One poll's view of it. The summary is kept from when the culprit that has held it longest did.
-    pub(super) fn absorb(&mut self, summary: &str, culprits: &[Culprit], measures: &[(&'static str, f64)]) {
+    pub(super) fn absorb(
+        &mut self,
+        summary: &str,
+        chain: &[String],
+        culprits: &[Culprit],
+        measures: &[(&'static str, f64)],
+    ) {
         let mut ranked: Vec<_> =
             std::mem::take(&mut self.polls_held).into_iter().zip(std::mem::take(&mut self.culprits)).collect();
         // A suspect that has been cleared while its fellow is now certain is no part of the record.
@@ -82,7 +96,7 @@ impl Episode {
         ranked.sort_by_key(|(polls, _)| Reverse(*polls));
         (self.polls_held, self.culprits) = ranked.into_iter().unzip();
         if self.culprits.first().is_none_or(|leader| culprits.iter().any(|culprit| culprit.is_same(leader))) {
-            self.summary = summary.into();
+            (self.summary, self.chain) = (summary.into(), chain.to_vec());
         }
         for &(name, value) in measures {
             let peak = self.peaks.entry(name.into()).or_insert(value);
@@ -91,13 +105,35 @@ impl Episode {
     }
 
     pub(super) fn ended(self, lasted: Duration, end: Timestamp) -> Episode {
-        Episode { end: Some(end), duration_seconds: seconds(lasted), ..self }
+        Episode { end: Some(end), duration_seconds: seconds(self.earlier + lasted), ..self }
     }
 
     /// Its node is no longer watched, so its true end will not be known.
-    pub fn abandoned(self, now: Now) -> Episode {
+    pub fn abandoned(self, last_seen: Timestamp) -> Episode {
         let summary = format!("{} It was still open when the exporter stopped watching the node.", self.summary);
-        Episode { end: Some(now.wall_before(Duration::ZERO)), summary, ..self }
+        Episode { end: Some(last_seen), summary, ..self }
+    }
+
+    /// Goes on from the record that an earlier process kept of the same finding.
+    pub(super) fn resume(&mut self, before: &Episode) {
+        self.earlier = self.start.duration_since(before.start).try_into().unwrap_or_default();
+        self.start = before.start;
+        (self.severity, self.victims) = (self.severity.max(before.severity), self.victims.max(before.victims));
+        let present = std::mem::replace(&mut self.culprits, before.culprits.clone());
+        // How long each held it was not kept. The leader is credited with a poll a second.
+        self.polls_held = vec![0; self.culprits.len()];
+        self.polls_held.iter_mut().take(1).for_each(|polls| *polls = before.duration_seconds as u64);
+        let summary = std::mem::replace(&mut self.summary, before.summary.clone());
+        let chain = std::mem::replace(&mut self.chain, before.chain.clone());
+        self.absorb(&summary, &chain, &present, &[]);
+        for (name, value) in &before.peaks {
+            self.peaks.entry(name.clone()).and_modify(|peak| *peak = peak.max(*value)).or_insert(*value);
+        }
+    }
+
+    /// Those that are to blame or suspected, without the links on the way to them.
+    pub fn roots(&self) -> impl Iterator<Item = &Culprit> {
+        self.culprits.iter().filter(|culprit| !culprit.is_link)
     }
 }
 

@@ -49,6 +49,8 @@ pub struct Finding {
     pub victims: Option<u64>,
     /// It is critical, but another finding with the same root was so before.
     pub echo: bool,
+    /// The id of its incident, which a snapshot adds. An `Info` has none.
+    pub incident: Option<String>,
 }
 
 /// Every condition of one kind that holds on a node.

@@ -9,7 +9,7 @@ use strum::VariantArray;
 use super::episode::{Place, seconds};
 use super::overflows::OverflowLog;
 use super::{
-    Change, Condition, Episode, Finding, Judgement, Kind, OverflowState, Report, Severity, Standing, Unjudged,
+    Change, Condition, Culprit, Episode, Finding, Judgement, Kind, OverflowState, Report, Severity, Standing, Unjudged,
 };
 use crate::base::limits::CULPRITS_PER_FINDING;
 use crate::base::text;
@@ -128,7 +128,8 @@ impl Ledger {
         let severity =
             if last_critical.is_some_and(|at| now.since(at) < resolve_after) { Severity::Critical } else { severity };
         episode.severity = episode.severity.max(Some(severity));
-        episode.absorb(&summary, &culprits, &measures);
+        episode.victims = episode.victims.max(victims);
+        episode.absorb(&summary, &chain, &culprits, &measures);
 
         let finding = Finding {
             cluster: episode.cluster.clone(),
@@ -148,6 +149,7 @@ impl Ledger {
             chain,
             victims,
             echo: echo && severity == Severity::Critical,
+            incident: None,
         };
         let critical_at = critical_in.and_then(|wait| now.instant.checked_add(wait));
         let mut entry =
@@ -202,6 +204,27 @@ impl Ledger {
         self.entries.values().map(|entry| &entry.episode).chain(self.overflows.episode())
     }
 
+    /// Each finding, with its record so far.
+    pub(super) fn records(&self) -> impl Iterator<Item = (&Finding, &Episode)> {
+        self.entries.values().map(|entry| (&entry.finding, &entry.episode))
+    }
+
+    /// Makes the finding's record go on from an earlier process's. Its timers stay this process's own.
+    pub(super) fn resume(&mut self, before: &Episode, now: Now) {
+        let key = Kind::named(&before.kind).map(|kind| (kind, before.subject.clone()));
+        if let Some(entry) = key.and_then(|key| self.entries.get_mut(&key)) {
+            entry.episode.resume(before);
+            entry.grow_older(now);
+        }
+    }
+
+    /// Of its findings and of their records.
+    pub fn culprits_mut(&mut self) -> impl Iterator<Item = &mut Culprit> {
+        let entries = self.entries.values_mut();
+        let of_entries = entries.flat_map(|entry| entry.finding.culprits.iter_mut().chain(&mut entry.episode.culprits));
+        of_entries.chain(self.overflows.episode_mut().into_iter().flat_map(|episode| &mut episode.culprits))
+    }
+
     pub fn undecided(&self) -> Vec<(Kind, String)> {
         let of_kind = |&kind: &Kind| match self.starts.get(&kind).filter(|start| start.settled) {
             Some(start) => start.inherited.keys().map(|subject| (kind, subject.clone())).collect(),
@@ -218,7 +241,7 @@ impl Entry {
 
     fn grow_older(&mut self, now: Now) {
         self.finding.duration_seconds = seconds(self.age(now.instant));
-        self.episode.duration_seconds = self.finding.duration_seconds;
+        self.episode.duration_seconds = seconds(self.episode.earlier + self.age(now.instant));
     }
 
     fn changed(&self) -> Change {

@@ -49,7 +49,7 @@ impl OverflowLog {
                     began: now.instant,
                     logged: starts,
                 });
-                open.episode.absorb(&summary, &culprits, &measures);
+                open.episode.absorb(&summary, &[], &culprits, &measures);
                 changes.extend(starts.then(|| Change::Started(open.episode.clone())));
             }
             OverflowState::Unknown => {}
@@ -87,6 +87,10 @@ impl OverflowLog {
             self.spent_until = Some(until);
         }
         allowed
+    }
+
+    pub fn episode_mut(&mut self) -> Option<&mut Episode> {
+        self.open.as_mut().map(|open| &mut open.episode)
     }
 
     pub fn episode(&self) -> Option<&Episode> {

@@ -5,6 +5,7 @@ use tracing::{info, warn};
 use crate::engine::Event;
 use crate::findings::{Change, Culprit, Episode, Severity};
 use crate::sample::Status;
+use crate::sample::xid_status::Outcome;
 
 pub fn event(cluster: &str, node: &str, event: &Event) {
     match event {
@@ -21,6 +22,7 @@ pub fn event(cluster: &str, node: &str, event: &Event) {
         }
         Event::Note(note) => warn!(cluster, node, note, "setup"),
         Event::Episode(step) => change(cluster, node, step),
+        Event::Incident(_) | Event::Charges(..) => {}
     }
 }
 
@@ -88,9 +90,10 @@ fn episode(phase: &str, episode: &Episode) {
                 query = first.query,
                 gid = first.gid,
                 slot = first.slot,
-culprit_cluster = first.cluster,
-replay = first.replay,
- standby = first.standby,
+                outcome = first.outcome.map(Outcome::label),
+                culprit_cluster = first.cluster,
+                replay = first.replay,
+                standby = first.standby,
                 subscription = first.subscription,
                 other_culprits = (!others.is_empty()).then(|| listed(others)),
                 summary = episode.summary,

@@ -1,7 +1,6 @@
 //! The shell around the engines: a poller for each node, discovery, the log, and what is published to readers.
 
 mod discovery;
-mod episodes;
 mod log;
 mod poller;
 mod published;

@@ -94,9 +94,11 @@ impl Poller {
             let Some(step) = lock(&engine).step(&self.name, poll, timing, &mut lock(&subscribers), Now::read()) else {
                 return;
             };
+            // First, so that the incident that a finding names can be found.
+            step.events.into_iter().for_each(|event| fleet.record(&cluster.name, &self.name, event));
+            fleet.record_open(&step.snapshot, Now::read());
             cell.store(step.snapshot);
             self.wants = step.wants;
-            step.events.into_iter().for_each(|event| fleet.record(&cluster.name, &self.name, event));
             schedule.advance(pace.interval, Instant::now());
         }
     }

@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 
-use super::episodes::Episodes;
 use super::log;
+use crate::base::time::Now;
 use crate::config::Cluster;
 use crate::engine::{ClusterSnapshot, Event, NodeSnapshot, Reloads};
-use crate::findings::{Change, Episode};
+use crate::findings::{Change, Severity};
+use crate::store::{Entry, Recorder};
+use crate::wire::Offender;
 
 /// The pollers' thread has stopped if it has shown no life for this long.
 const STOPPED: Duration = Duration::from_secs(10);
@@ -28,7 +30,8 @@ pub(super) type ClusterCell = Arc<ArcSwap<ClusterCells>>;
 
 pub struct Fleet {
     pub(super) clusters: ArcSwap<BTreeMap<Arc<str>, ClusterCell>>,
-    episodes: ArcSwap<Episodes>,
+    /// The commands that poll by themselves keep no record.
+    recorder: Option<Recorder>,
     reloads: ArcSwap<Reloads>,
     heartbeat: ArcSwap<Heartbeat>,
 }
@@ -44,10 +47,10 @@ fn snapshot(cell: &ClusterCell) -> ClusterSnapshot {
 }
 
 impl Fleet {
-    pub fn new() -> Fleet {
+    pub fn new(recorder: Option<Recorder>) -> Fleet {
         Fleet {
             clusters: ArcSwap::default(),
-            episodes: ArcSwap::default(),
+            recorder,
             reloads: ArcSwap::from_pointee(Reloads { successful: true, last_success: Timestamp::now() }),
             heartbeat: ArcSwap::from_pointee(Heartbeat { at: Instant::now(), nodes: 0 }),
         }
@@ -63,16 +66,6 @@ impl Fleet {
 
     pub fn cluster(&self, name: &str) -> Option<ClusterSnapshot> {
         self.clusters.load().get(name).map(snapshot)
-    }
-
-    /// Open and ended, newest first.
-    pub fn episodes(&self, clusters: &[ClusterSnapshot], only: Option<&str>) -> Vec<Episode> {
-        let open = clusters.iter().flat_map(|cluster| &cluster.nodes).flat_map(|node| &node.open_episodes);
-        let history = self.episodes.load();
-        let ended = history.iter().filter(|ended| only.is_none_or(|only| only == ended.cluster));
-        let mut episodes: Vec<_> = open.chain(ended).cloned().collect();
-        episodes.sort_by_key(|episode| std::cmp::Reverse(episode.start));
-        episodes
     }
 
     /// No database can change this answer: a poller that waits for one leaves its thread free.
@@ -98,12 +91,31 @@ impl Fleet {
     }
 
     pub(super) fn record(&self, cluster: &str, node: &str, event: Event) {
-        if let Event::Episode(change) = &event
-            && let Change::Ended(episode) | Change::EndedQuietly(episode) = &**change
-        {
-            self.episodes.rcu(|episodes| episodes.with(episode.clone()));
-        }
         log::event(cluster, node, &event);
+        let Some(recorder) = &self.recorder else { return };
+        match &event {
+            Event::Episode(change) if let Change::Ended(episode) | Change::EndedQuietly(episode) = &**change => {
+                recorder.record(Entry::Episode(Box::new(episode.into())));
+            }
+            Event::Incident(incident) => recorder.record(Entry::Incident(Box::new((&**incident).into()))),
+            Event::Charges(charges, time) => {
+                let now = Now::read().wall_before(Duration::ZERO);
+                for charge in charges {
+                    recorder.record(Entry::Charge(Box::new(Offender::of(cluster, node, charge, *time, now))));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Stores a node's open episodes as they should stand if this process were killed now.
+    pub(super) fn record_open(&self, node: &NodeSnapshot, now: Now) {
+        let Some(recorder) = self.recorder.as_ref().filter(|recorder| recorder.is_stored) else { return };
+        // An `Info` is a standing state, which would keep the disk busy for ever.
+        for episode in node.open_episodes.iter().filter(|episode| episode.severity != Some(Severity::Info)) {
+            let abandoned = episode.clone().abandoned(now.wall_before(Duration::ZERO));
+            recorder.record(Entry::Provisional(Box::new((&abandoned).into())));
+        }
     }
 }
 
@@ -113,7 +125,7 @@ mod tests {
 
     #[test]
     fn polling_has_stopped_once_its_thread_has_been_silent_for_ten_seconds() {
-        let (fleet, now) = (Fleet::new(), Instant::now());
+        let (fleet, now) = (Fleet::new(None), Instant::now());
         assert_eq!([1, 11].map(|seconds| fleet.is_polling(now + Duration::from_secs(seconds))), [true, false]);
     }
 }

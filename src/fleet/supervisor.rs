@@ -15,6 +15,7 @@ use crate::base::time::Now;
 use crate::config::Cluster;
 use crate::engine::Engine;
 use crate::pg::Target;
+use crate::wire;
 
 /// Between the first logins of two nodes: a little more than SCRAM takes.
 const STAGGER: Duration = Duration::from_millis(3);
@@ -87,7 +88,23 @@ impl Supervisor {
         self.fleet.beat(self.watches.values().map(|watch| watch.pollers.len()).sum());
     }
 
+    /// Takes over the incidents that an earlier process left open. Those of clusters that are not watched end.
+    pub fn inherit(&mut self, incidents: &[wire::Incident]) {
+        for incident in incidents {
+            let unwatched = || Arc::new(Mutex::new(Engine::new(Arc::default())));
+            let engine = self.watches.get(&*incident.cluster).map_or_else(unwatched, |watch| watch.engine.clone());
+            let updates = lock(&engine).inherit(incident.into(), Now::read());
+            updates.into_iter().for_each(|update| self.fleet.record(&incident.cluster, "", update.into()));
+        }
+    }
+
     pub async fn stop(mut self) {
+        for (cluster, watch) in &self.watches {
+            lock(&watch.engine)
+                .hand_over()
+                .into_iter()
+                .for_each(|incident| self.fleet.record(cluster, "", incident.into()));
+        }
         self.apply(&[]);
         tokio::time::sleep(FAREWELL).await;
     }

@@ -1,4 +1,4 @@
-//! Every route reads memory, and none waits for a database.
+//! The routes. None waits for a database, and only those in record.rs can wait for a disk.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,15 +14,17 @@ use tokio::sync::{Mutex, watch};
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::reply::{Body, HTML, JSON, METRICS, RecentBodies};
-use super::{WebConfig, auth};
+use super::{WebConfig, auth, record};
 use crate::engine::ClusterSnapshot;
 use crate::findings::Outlook;
 use crate::fleet::Fleet;
-use crate::render::wire::{self, Overview};
-use crate::render::{metrics, page, runbooks};
+use crate::render::{metrics, runbooks};
+use crate::store::History;
+use crate::wire::{self, Overview};
 
-struct App {
-    fleet: Arc<Fleet>,
+pub struct App {
+    pub fleet: Arc<Fleet>,
+    pub history: Arc<History>,
     dropped_log_lines: ErrorCounter,
     recent: Mutex<RecentBodies>,
 }
@@ -32,28 +34,15 @@ struct Filter {
     cluster: Option<String>,
 }
 
-/// A body about all clusters, or about the one that `?cluster=` names.
-type Render = fn(&App, Vec<ClusterSnapshot>, Option<&str>) -> String;
-
-const FILTERED: [(&str, &str, Render); 4] = [
-    ("/metrics", METRICS, |app, clusters, _| {
-        metrics::render(clusters, app.fleet.reloads(), app.dropped_log_lines.dropped_lines() as u64)
-    }),
-    ("/", HTML, |app, clusters, only| page::render(&Overview::of(&clusters), &app.fleet.episodes(&clusters, only))),
-    ("/api/v1/status", JSON, |_, clusters, _| to_json(&Overview::of(&clusters))),
-    ("/api/v1/episodes", JSON, |app, clusters, only| {
-        let episodes: Vec<_> = app.fleet.episodes(&clusters, only).iter().map(wire::Episode::from).collect();
-        to_json(&json!({ "episodes": episodes }))
-    }),
-];
-
-pub fn router(fleet: Arc<Fleet>, dropped_log_lines: ErrorCounter, web: watch::Receiver<Arc<WebConfig>>) -> Router {
-    let with_route = |router: Router<Arc<App>>, render: (&'static str, _, _)| {
-        router.route(render.0, get(move |app, filter, request| show(render, app, filter, request)))
-    };
-    FILTERED
-        .into_iter()
-        .fold(Router::new(), with_route)
+pub fn router(
+    fleet: Arc<Fleet>,
+    history: Arc<History>,
+    dropped_log_lines: ErrorCounter,
+    web: watch::Receiver<Arc<WebConfig>>,
+) -> Router {
+    record::routes()
+        .route("/metrics", get(scrape))
+        .route("/api/v1/status", get(status))
         .route("/api/v1/clusters/{name}/preflight", get(preflight))
         .route("/sd", get(targets))
         .route("/runbooks/{name}", get(runbook))
@@ -61,32 +50,47 @@ pub fn router(fleet: Arc<Fleet>, dropped_log_lines: ErrorCounter, web: watch::Re
         .layer(middleware::from_fn_with_state(Arc::new(auth::Guard::new(web)), auth::require))
         .route("/-/healthy", get(health))
         .route("/-/ready", get(health))
-        .with_state(Arc::new(App { fleet, dropped_log_lines, recent: Mutex::default() }))
+        .with_state(Arc::new(App { fleet, history, dropped_log_lines, recent: Mutex::default() }))
 }
 
-fn to_json(value: &impl Serialize) -> String {
+pub fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default() + "\n"
 }
 
-fn not_found(what: &str) -> Response {
+pub fn not_found(what: &str) -> Response {
     (StatusCode::NOT_FOUND, format!("No such {what}\n")).into_response()
 }
 
-async fn show(
-    (route, content_type, render): (&'static str, &'static str, Render),
-    State(app): State<Arc<App>>,
-    Query(filter): Query<Filter>,
-    request: HeaderMap,
-) -> Response {
-    let only = filter.cluster.as_deref();
-    let body = |clusters| Body::new(content_type, render(&app, clusters, only), &request);
-    match only {
-        None => app.recent.lock().await.reply(route, &request, || body(app.fleet.all())),
-        Some(name) => app
-            .fleet
-            .cluster(name)
-            .map_or_else(|| not_found("cluster"), |cluster| body(vec![cluster]).reply(StatusCode::OK)),
+impl App {
+    /// A body about all clusters, or about the one that `only` names. `None` if there is no such cluster.
+    pub async fn show(
+        &self,
+        (route, content_type): (&'static str, &'static str),
+        only: Option<&str>,
+        request: &HeaderMap,
+        render: &(dyn Fn(Vec<ClusterSnapshot>) -> String + Sync),
+    ) -> Option<Response> {
+        let body = |clusters| Body::new(content_type, render(clusters), request);
+        match only {
+            None => Some(self.recent.lock().await.reply(route, request, || body(self.fleet.all()))),
+            Some(name) => Some(body(vec![self.fleet.cluster(name)?]).reply(StatusCode::OK)),
+        }
     }
+}
+
+async fn scrape(State(app): State<Arc<App>>, Query(filter): Query<Filter>, request: HeaderMap) -> Response {
+    let dropped = app.dropped_log_lines.dropped_lines() as u64;
+    let render = |clusters| metrics::render(clusters, app.fleet.reloads(), dropped, app.history.state());
+    app.show(("/metrics", METRICS), filter.cluster.as_deref(), &request, &render)
+        .await
+        .unwrap_or_else(|| not_found("cluster"))
+}
+
+async fn status(State(app): State<Arc<App>>, Query(filter): Query<Filter>, request: HeaderMap) -> Response {
+    let render = |clusters: Vec<_>| to_json(&Overview::of(&clusters));
+    app.show(("/api/v1/status", JSON), filter.cluster.as_deref(), &request, &render)
+        .await
+        .unwrap_or_else(|| not_found("cluster"))
 }
 
 async fn preflight(State(app): State<Arc<App>>, Path(name): Path<String>, request: HeaderMap) -> Response {

@@ -22,6 +22,7 @@ use tracing_appender::non_blocking::ErrorCounter;
 use super::{WebConfig, routes};
 use crate::base::limits::{HTTP_CONNECTIONS, HTTP_HEADER_TIMEOUT, HTTP_WRITE_TIMEOUT};
 use crate::fleet::Fleet;
+use crate::store::History;
 use crate::system::duplex::Duplex;
 
 /// Three for its connection, three for a brief second one, and one for a file that either reads.
@@ -59,16 +60,23 @@ pub fn bind(address: &str) -> io::Result<TcpListener> {
 pub fn serve(
     listener: TcpListener,
     fleet: Arc<Fleet>,
+    history: Arc<History>,
     dropped_log_lines: ErrorCounter,
     web: WebConfig,
 ) -> io::Result<watch::Sender<Arc<WebConfig>>> {
     let (replace, web) = watch::channel(Arc::new(web));
-    let router = routes::router(fleet.clone(), dropped_log_lines, web.clone());
+    let router = routes::router(fleet.clone(), history.clone(), dropped_log_lines, web.clone());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = {
         let _inside = runtime.enter();
         tokio::net::TcpListener::from_std(listener)?
     };
+    runtime.spawn(async move {
+        loop {
+            history.tend();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    });
     std::thread::Builder::new()
         .name("http".into())
         .spawn(move || runtime.block_on(accept(listener, router, fleet, web)))?;

@@ -14,6 +14,7 @@ use super::own_metrics::{FINDINGS, POLLS, PROCESS, Process};
 use crate::engine::{ClusterSnapshot, NodeSnapshot, Reloads};
 use crate::signals::Signal;
 use crate::signals::metric::{Group, Metric, Series};
+use crate::store::StoreState;
 
 /// Every metric of a node. Its state comes before what is measured on it.
 pub fn node_metrics() -> Vec<Group<NodeSnapshot>> {
@@ -27,11 +28,16 @@ pub fn process_metrics() -> Group<Process> {
     Group::new("The process", PROCESS, |process| process)
 }
 
-pub fn render(clusters: Vec<ClusterSnapshot>, reloads: Reloads, dropped_log_lines: u64) -> String {
+pub fn render(
+    clusters: Vec<ClusterSnapshot>,
+    reloads: Reloads,
+    dropped_log_lines: u64,
+    store: Option<StoreState>,
+) -> String {
     let mut text =
         String::with_capacity(16_384 * (1 + clusters.iter().map(|cluster| cluster.nodes.len()).sum::<usize>()));
     let mut registry = Registry::default();
-    let process = Process { reloads, dropped_log_lines, usage: metrics_process::collector::collect() };
+    let process = Process { reloads, dropped_log_lines, store, usage: metrics_process::collector::collect() };
     registry.register_collector(Box::new(Scrape { clusters, process }));
     // Writing to a string cannot fail.
     let _ = prometheus_text::encode(&mut text, &registry);

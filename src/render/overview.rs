@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use strum::VariantArray;
 
-use super::wire::{Finding, Health, NodeStatus, Overview, Preflight, Sender, SignalStatus, Word};
 use crate::base::text;
 use crate::engine::{ClusterSnapshot, NodeSnapshot};
 use crate::findings::{Kind, Outlook, Severity};
@@ -15,6 +14,7 @@ use crate::sample::subxact::Method;
 use crate::sample::{Role, Status};
 use crate::signals::Signal;
 use crate::signals::walsender::{SenderView, State};
+use crate::wire::{Finding, Health, NodeStatus, Overview, Preflight, Sender, SignalStatus, Word};
 
 /// Those that the commands of 0.1.0 know.
 const FIRST_SIGNALS: [Signal; 5] = [Signal::Subxact, Signal::Slru, Signal::Horizon, Signal::Standby, Signal::Walsender];

@@ -9,6 +9,7 @@ use crate::engine::{NodeSnapshot, Reloads};
 use crate::findings::{Culprit, Finding};
 use crate::signals::Signal;
 use crate::signals::metric::Descriptor;
+use crate::store::StoreState;
 
 pub const POLLS: &[Descriptor<NodeSnapshot>] = &[
     Descriptor {
@@ -151,6 +152,17 @@ pub const FINDINGS: &[Descriptor<NodeSnapshot>] = &[
         },
     },
     Descriptor {
+        name: "pgxact_offender_seconds_total",
+        labels: &["kind", "user", "database", "application"],
+        help: "Time for which an origin was seen doing harm: overflow, near_overflow, horizon or lock. Past 20 origins of a \
+               kind, and when the author is not certain, the application is other.",
+        read: |node, out| {
+            for (offence, origin, time) in node.offenders.iter() {
+                out.put(&[offence.label(), &origin.user, &origin.database, &origin.application], *time);
+            }
+        },
+    },
+    Descriptor {
         name: "pgxact_undecided",
         labels: &["kind", "subject"],
         help: "1 while this process has not watched long enough to rule the finding out. The subject * stands for all.",
@@ -166,6 +178,7 @@ pub const FINDINGS: &[Descriptor<NodeSnapshot>] = &[
 pub struct Process {
     pub reloads: Reloads,
     pub dropped_log_lines: u64,
+    pub store: Option<StoreState>,
     pub usage: metrics_process::collector::Metrics,
 }
 
@@ -193,6 +206,30 @@ pub const PROCESS: &[Descriptor<Process>] = &[
         labels: &[],
         help: "Lines that were left out of the log, because standard error was not being read.",
         read: |process, out| out.put(&[], process.dropped_log_lines),
+    },
+    Descriptor {
+        name: "pgxact_store_healthy",
+        labels: &[],
+        help: "With --storage.path: 0 while writing to the store fails or hangs, else 1.",
+        read: |process, out| out.put(&[], process.store.and_then(|store| store.healthy)),
+    },
+    Descriptor {
+        name: "pgxact_store_bytes",
+        labels: &[],
+        help: "The size of the store's files.",
+        read: |process, out| out.put(&[], process.store.and_then(|store| store.bytes)),
+    },
+    Descriptor {
+        name: "pgxact_store_damaged_files",
+        labels: &[],
+        help: "Damaged files that have been set aside in the store's folder, and are still there.",
+        read: |process, out| out.put(&[], process.store.and_then(|store| store.damaged_files)),
+    },
+    Descriptor {
+        name: "pgxact_store_records_dropped_total",
+        labels: &[],
+        help: "Records that had to leave memory before they could be stored.",
+        read: |process, out| out.put(&[], process.store.map(|store| store.dropped)),
     },
     Descriptor {
         name: "process_cpu_seconds_total",

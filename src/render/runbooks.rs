@@ -18,8 +18,9 @@ struct Page<'a> {
     body: String,
 }
 
-/// Runbooks link to each other by file name, so `.md` may follow the alert's.
+/// Runbooks link to each other by file name, so `.md` may follow the alert's. Dashboards know only a finding's kind.
 pub fn render(name: &str) -> Option<String> {
+    let name = Kind::named(name).and_then(Kind::alert).unwrap_or(name);
     let (name, markdown) = all().find(|(known, _)| *known == name.trim_end_matches(".md"))?;
     let mut body = String::new();
     html::push_html(&mut body, Parser::new_ext(markdown, Options::ENABLE_TABLES));

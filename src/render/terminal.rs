@@ -2,9 +2,10 @@
 
 use std::io::IsTerminal;
 
-use super::wire::{Culprit, Finding, Health, NodeStatus, Overview, Preflight};
 use crate::findings::Outlook;
+use crate::wire::{Culprit, Finding, Health, NodeStatus, Overview, Preflight};
 
+/// Of output that is not a terminal, and the most on one.
 const WIDTH: usize = 100;
 const BOLD: &str = "1";
 const FAINT: &str = "2";
@@ -12,6 +13,7 @@ const STATEMENT: &str = "36";
 
 pub struct Terminal {
     colour: bool,
+    width: usize,
     /// With only one cluster, its name says nothing.
     several_clusters: bool,
     text: String,
@@ -33,7 +35,13 @@ pub fn wants_colour(stream: &impl IsTerminal) -> bool {
 
 impl Terminal {
     pub fn new(colour: bool) -> Terminal {
-        Terminal { colour, several_clusters: false, text: String::new() }
+        Terminal { colour, width: WIDTH, several_clusters: false, text: String::new() }
+    }
+
+    /// As narrow as the terminal on standard output, if there is one.
+    pub fn fitted(self) -> Terminal {
+        let columns = terminal_size::terminal_size_of(std::io::stdout()).map(|(columns, _)| usize::from(columns.0));
+        Terminal { width: columns.unwrap_or(WIDTH).min(WIDTH), ..self }
     }
 
     /// Text from `--url` has not been through our own escaping.
@@ -55,7 +63,7 @@ impl Terminal {
 
     /// Continues a line that has reached column `indent`.
     fn flow(&mut self, indent: usize, style: &str, text: &str) {
-        let options = textwrap::Options::new(WIDTH.saturating_sub(indent).max(20))
+        let options = textwrap::Options::new(self.width.saturating_sub(indent).max(20))
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         for (index, line) in textwrap::wrap(text, options).iter().enumerate() {
@@ -94,7 +102,12 @@ impl Terminal {
         }
         for sender in &node.senders {
             self.put("", &format!("    {}: ", sender.sender)).put(colour_of(sender.health()), &sender.word());
-            self.put("", &format!(", {}", sender.reading())).end_line();
+            let column = sender.sender.chars().count() + sender.word().len() + 8;
+            if column + sender.reading().len() <= self.width {
+                self.put("", &format!(", {}", sender.reading())).end_line();
+            } else {
+                self.end_line().put("", "      ").flow(6, "", &sender.reading());
+            }
         }
         for note in &node.notes {
             self.put(BOLD, "  Note: ").flow(8, "", note);

@@ -1,25 +1,48 @@
 //! The phrases that the page and the terminal share.
 
-use super::wire::{Culprit, Finding, NodeStatus, Overview, Sender, SignalStatus};
+use crate::base::statement::{Tags, framework};
 use crate::base::text;
-use crate::findings::Confidence;
+use crate::findings::{Confidence, Kind};
 use crate::sample::Status;
+use crate::sample::xid_status::Outcome;
+use crate::wire::{Culprit, Finding, NodeStatus, Overview, Sender, SignalStatus, Word};
+
+/// As in `Cache contention (subtransaction) on db1`.
+pub fn title(kind: &str, subject: &str, node: &str) -> String {
+    let subject = if subject.is_empty() { String::new() } else { format!(" ({subject})") };
+    format!("{}{subject} on {node}", Kind::named(kind).map_or(kind, |kind| kind.title()))
+}
+
+/// A sentence with a space before it, or nothing.
+pub fn tags(tags: &Tags) -> String {
+    let pairs: Vec<_> = tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    if pairs.is_empty() { String::new() } else { format!(" Tags: {}.", pairs.join(", ")) }
+}
 
 impl Overview {
     /// One line for the top of a page or the end of a check.
     pub fn headline(&self) -> String {
         let counted = |count: usize, noun| text::counted(count as u64, noun);
-        let unseen = self.nodes.iter().filter(|node| !node.is_seen_whole()).count();
         let findings = match self.findings.len() {
             0 => "No findings".to_owned(),
             count => counted(count, "finding"),
         };
-        let caveat = if unseen > 0 { format!("; {unseen} not fully seen") } else { String::new() };
-        format!("{findings} on {}{caveat}", counted(self.nodes.len(), "node"))
+        let count = |test: fn(&NodeStatus) -> bool| self.nodes.iter().filter(|node| test(node)).count();
+        let caveats = [
+            (count(|node| !node.up && node.state.is_none()), "not polled yet"),
+            (count(|node| !node.up && node.state.is_some()), "cannot be polled"),
+            (count(|node| node.up && !node.is_seen_whole()), "not fully seen"),
+        ];
+        let caveats = caveats.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {count} {what}"));
+        format!("{findings} on {}{}", counted(self.nodes.len(), "node"), caveats.collect::<String>())
     }
 }
 
 impl Finding {
+    pub fn title(&self) -> String {
+        title(&self.kind.to_string(), &self.subject, &self.node)
+    }
+
     /// What qualifies it, such as `inferred`.
     pub fn caveats(&self) -> Vec<&'static str> {
         let inferred = self.confidence == Confidence::Inferred;
@@ -29,6 +52,18 @@ impl Finding {
 }
 
 impl Culprit {
+    /// How it ended, and what its statements give away. Each sentence has a space before it.
+    pub fn remarks(&self) -> String {
+        let outcome = match self.outcome.as_ref().and_then(Word::known) {
+            Some(Outcome::Committed) => " It committed.",
+            Some(Outcome::RolledBack) => " It rolled back.",
+            None => "",
+        };
+        let framework = self.statements.iter().find_map(|statement| framework(statement));
+        let framework = framework.map(|name| format!(" Its savepoints' names suggest {name}.")).unwrap_or_default();
+        format!("{outcome}{framework}{}", tags(&self.tags))
+    }
+
     /// The word before it in a list.
     pub fn heading(&self) -> &'static str {
         match self.certain {

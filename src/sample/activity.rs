@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{Statement, list, widened};
 use crate::base::position::Xid;
+use crate::base::statement::{self, Tags};
 use crate::base::text;
 use crate::pg::{BadValue, Oid, Pid, Row};
 
@@ -42,6 +43,8 @@ pub struct Backend {
     pub is_queued_vacuum: bool,
     pub query_id: Option<i64>,
     pub query: Option<String>,
+    /// From the whole text, of which `query` may be only the beginning.
+    pub tags: Tags,
     /// Known only once a culprit's has been fetched.
     pub vxid: Option<String>,
 }
@@ -104,6 +107,7 @@ impl Backend {
             xmin: widened(row, 11, next)?,
             query_id: row.optional(12)?,
             query: row.bytes(13)?.map(text::flowed),
+            tags: row.bytes(13)?.map(statement::tags).unwrap_or_default(),
             query_start: row.optional(14)?,
             leader: row.optional(15)?.filter(|_| process == Process::ParallelWorker),
             state_change: row.optional(16)?,

@@ -14,8 +14,10 @@ use crate::base::label::label_enum;
 use crate::base::position::Xid;
 use crate::pg::{BadValue, Pid, Row};
 
-/// The server adds rows for this many of the oldest overflowed transactions.
+/// The server adds rows for this many of the oldest transactions that have overflowed, or else are near it.
 const OVERFLOWED_ROWS: usize = 8;
+/// Three quarters of the subxids that a backend can list.
+const NEAR_OVERFLOW: u64 = 48;
 
 /// The wait events of the type `Lock`. Asking for the type too would walk the list of processes a second time.
 #[rustfmt::skip]
@@ -87,6 +89,7 @@ pub struct Census {
     /// All zero before PostgreSQL 16. On a standby they say nothing of the primary's transactions.
     pub subxids: Subxids,
     pub overflowed: Vec<Pid>,
+    pub near_overflow: Vec<Pid>,
 }
 
 impl Census {
@@ -120,13 +123,15 @@ impl Census {
                      FROM (SELECT pg_stat_get_backend_idset() id) ids OFFSET 0) b \
                WHERE began IS NOT NULL OR pg_stat_get_backend_activity_start(id) IS NULL OFFSET 0\
              ) b WHERE pid <> pg_backend_pid()) \
-             SELECT {columns}, NULL::int, NULL::text, NULL::int[], NULL::int, NULL::int[] FROM (\
+             SELECT {columns}, NULL::int, NULL::text, NULL::int[], NULL::int, NULL::int[], NULL::int[] FROM (\
                (SELECT pid FROM open WHERE begun < 2 OR begun = 2 AND wait IS DISTINCT FROM 'ClientRead' \
                 ORDER BY began LIMIT $3::int) \
-               UNION (SELECT pid FROM open WHERE overflowed ORDER BY began LIMIT {OVERFLOWED_ROWS}) \
+               UNION (SELECT pid FROM open WHERE overflowed OR count >= {NEAR_OVERFLOW} \
+                      ORDER BY overflowed DESC, began LIMIT {OVERFLOWED_ROWS}) \
                UNION SELECT pid FROM pg_stat_get_wal_senders() UNION SELECT unnest($2::int[])\
              ) p, pg_stat_get_activity(p.pid) a \
-             UNION ALL SELECT {padding} begun, wait, array_agg(pid), max(count), array_agg(pid) FILTER (WHERE overflowed) \
+             UNION ALL SELECT {padding} begun, wait, array_agg(pid), max(count), array_agg(pid) FILTER (WHERE overflowed), \
+                    array_agg(pid) FILTER (WHERE count >= {NEAR_OVERFLOW} AND NOT overflowed) \
              FROM open GROUP BY begun, wait"
         );
         Statement {
@@ -136,7 +141,7 @@ impl Census {
     }
 
     pub fn read(rows: &[Row], next: Option<Xid>) -> Result<Census, BadValue> {
-        let [begun, wait, pids, fullest, overflowed] = std::array::from_fn(|column| Backend::COLUMNS + column);
+        let [begun, wait, pids, fullest, overflowed, near] = std::array::from_fn(|column| Backend::COLUMNS + column);
         let mut census = Census::default();
         for row in rows {
             let begun = match row.optional(begun)? {
@@ -155,6 +160,7 @@ impl Census {
             census.sessions.extend(row.numbers(pids)?.into_iter().map(session));
             census.subxids.fullest = census.subxids.fullest.max(row.optional(fullest)?.unwrap_or(0));
             census.overflowed.extend(row.numbers::<Pid>(overflowed)?);
+            census.near_overflow.extend(row.numbers::<Pid>(near)?);
         }
         census.subxids.overflowed_backends = census.overflowed.len() as u64;
         Ok(census)

@@ -18,6 +18,8 @@ pub struct Wants {
     pub blockers: bool,
     pub row_lockers: bool,
     pub inspections: Vec<Inspection>,
+    /// Transactions that the last sample showed, and whose outcome is wanted if they have ended.
+    pub outcomes: BTreeSet<Xid>,
 }
 
 impl Wants {
@@ -26,6 +28,7 @@ impl Wants {
         self.blockers |= more.blockers;
         self.row_lockers |= more.row_lockers;
         self.inspections.extend(more.inspections);
+        self.outcomes.extend(more.outcomes);
     }
 }
 

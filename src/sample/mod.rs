@@ -35,6 +35,7 @@ use locks::{Blockers, RowLockers};
 use replication::{Reader, Sender, Slot, Wal};
 use subscription::Subscription;
 use subxact::Overflow;
+use xid_status::Outcome;
 
 pub type Poll = Result<Box<Sample>, Failure>;
 
@@ -116,6 +117,8 @@ fn widened(row: &Row, column: usize, next: Option<Xid>) -> Result<Option<Xid>, B
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub address: Option<IpAddr>,
+    /// The transactions that it took to get this sample.
+    pub round_trips: u64,
     pub clock: Clock,
     pub facts: Arc<Facts>,
     pub xids: Reading<Xids>,
@@ -138,13 +141,16 @@ pub struct Sample {
     /// None on a standby, which runs no workers for them.
     pub subscriptions: Reading<Vec<Subscription>>,
     pub overflow: Reading<Overflow>,
+    /// From PostgreSQL 16, the backends with 48 to 64 subxids.
+    pub near_overflow: Vec<Pid>,
     /// Absent from most polls before PostgreSQL 15, where reading them makes the server write a file, and with very many
     /// databases.
     pub counters: Option<Counters>,
-    /// This and the next two are there only after a rule has asked for them.
+    /// This and the rest are there only after the engine has asked for them.
     pub evidence: Arc<Evidence>,
     pub blockers: Blockers,
     pub row_lockers: Option<Arc<RowLockers>>,
+    pub outcomes: Vec<(Xid, Outcome)>,
 }
 
 impl Sample {

@@ -1,9 +1,10 @@
-//! Lookups with `pg_xact_status`, for the proof and the witness probe.
+//! Lookups with `pg_xact_status`, for the proof, the witness probe, and culprits' outcomes.
 //!
 //! While a transaction is overflowed, the lookup of a newer XID walks that XID's chain of parents in pg_subtrans, which
 //! can be tens of thousands long. So every statement here watches the clock, and stops by itself.
 
 use super::{Statement, in_time, list};
+use crate::base::label::label_enum;
 use crate::base::position::Xid;
 use crate::pg::{BadValue, Row};
 
@@ -81,4 +82,28 @@ pub fn subtrans_counter_statement() -> Statement {
         "subtrans_counter",
         "SELECT blks_hit + blks_read FROM pg_stat_get_slru() WHERE name IN ('Subtrans', 'subtransaction')",
     )
+}
+
+label_enum! {
+    /// How a transaction ended.
+    pub enum Outcome {
+        Committed,
+        RolledBack,
+    }
+}
+
+impl Outcome {
+    /// For top-level XIDs, which have no parents to walk.
+    pub fn statement(xids: &[Xid]) -> Statement {
+        let xids = list(xids.iter().map(|xid| xid.0));
+        let sql = format!(
+            "SELECT x, status = 'committed' FROM unnest('{{{xids}}}'::xid8[]) x, pg_xact_status(x) status \
+             WHERE status <> 'in progress'"
+        );
+        Statement::rare("outcomes", sql)
+    }
+
+    pub fn read(row: &Row) -> Result<(Xid, Outcome), BadValue> {
+        Ok((Xid(row.get(0)?), if row.flag(1)? { Outcome::Committed } else { Outcome::RolledBack }))
+    }
 }

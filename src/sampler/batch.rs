@@ -68,6 +68,8 @@ pub struct Runner {
     prepared: HashMap<&'static str, String>,
     suspended: HashMap<&'static str, Suspension>,
     pub poll_began: Instant,
+    /// Each is a transaction on the server.
+    pub round_trips: u64,
 }
 
 /// What one SQL command in a batch does for the statement at an index.
@@ -95,6 +97,7 @@ impl Runner {
             prepared: HashMap::new(),
             suspended: HashMap::new(),
             poll_began: Instant::now(),
+            round_trips: 0,
         };
         let hello = Statement::rare("hello", "SELECT pg_backend_pid(), current_setting('server_version_num')");
         let (pid, version): (Pid, u32) = (runner.run(&[&hello]).await?)
@@ -184,6 +187,7 @@ impl Runner {
 
     /// Returns how many of the statements now have an answer, which is at least one.
     async fn round_trip(&mut self, statements: &[&Statement], answers: &mut Answers) -> Result<usize, Failure> {
+        self.round_trips += 1;
         let (sql, steps) = self.compose(statements);
         let (results, error) = self.connection.run(sql).await;
         let failed = steps.get(results.len()).copied();

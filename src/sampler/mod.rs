@@ -29,6 +29,7 @@ use crate::sample::evidence::Wants;
 use crate::sample::replication::{Reader, Sender, Slot, Wal};
 use crate::sample::subscription::Subscription;
 use crate::sample::subxact::CACHED_SUBXIDS;
+use crate::sample::xid_status::Outcome;
 use crate::sample::{Clock, Gap, Poll, Reading, Role, Sample, Status, Xids};
 use ages::AgeCache;
 use batch::Runner;
@@ -58,6 +59,7 @@ pub struct Sampler {
     counters_read: Option<Instant>,
     has_logical_slots: bool,
     reads_xids: bool,
+    has_polled: bool,
 }
 
 impl Sampler {
@@ -80,6 +82,7 @@ impl Sampler {
             counters_read: None,
             has_logical_slots: true,
             reads_xids: true,
+            has_polled: false,
         })
     }
 
@@ -122,6 +125,7 @@ impl Sampler {
         let pending = Gap::new(Status::Failed, "");
         let mut sample = Box::new(Sample {
             address: self.runner.address(),
+            round_trips: 0,
             clock,
             facts,
             sessions: Err(pending.clone()),
@@ -148,6 +152,8 @@ impl Sampler {
             }),
             blockers: Default::default(),
             row_lockers: None,
+            near_overflow: Vec::new(),
+            outcomes: Vec::new(),
             overflow: Err(pending),
             counters: counters_are_cheap.then(|| counters.read(&answers, self.overflow.take_own_hits())),
             evidence: Arc::default(),
@@ -158,6 +164,7 @@ impl Sampler {
         match census {
             Ok(census) => {
                 self.register.update(census.sessions, census.backends, clock, sample.xids.as_ref().ok());
+                sample.near_overflow = census.near_overflow;
                 self.add_backends(&mut sample).await?;
                 sample.overflow =
                     self.overflow.judge(&sample, census.subxids, &census.overflowed, &mut self.runner).await?;
@@ -169,6 +176,7 @@ impl Sampler {
         }
 
         // After the signals, so that these cannot use up their time.
+        sample.outcomes = self.outcomes(&sample, wants).await?;
         sample.blockers = self.blockers.blockers(&mut self.runner, &sample, wants.blockers).await?;
         sample.row_lockers = self.blockers.row_lockers(&mut self.runner, wants.row_lockers).await?;
         self.facts.refresh_if_due(&mut self.runner).await?;
@@ -183,6 +191,7 @@ impl Sampler {
             let answers = self.runner.run(&counters.all().collect::<Vec<_>>()).await?;
             sample.counters = Some(counters.read(&answers, self.overflow.take_own_hits()));
         }
+        sample.round_trips = std::mem::take(&mut self.runner.round_trips);
         Ok(sample)
     }
 
@@ -204,6 +213,19 @@ impl Sampler {
         }
         sample.sessions = Ok(self.register.sessions());
         Ok(())
+    }
+
+    /// A crash or a failover can give an XID to another transaction. Either ends our connection, so a new one does not
+    /// answer for the transactions that the old one saw.
+    async fn outcomes(&mut self, sample: &Sample, wants: &Wants) -> Result<Vec<(Xid, Outcome)>, Failure> {
+        let is_same_connection = std::mem::replace(&mut self.has_polled, true);
+        let has_ended = |xid: &Xid| sample.xids.as_ref().is_ok_and(|xids| !xids.is_running(*xid));
+        let ended: Vec<_> = wants.outcomes.iter().copied().filter(has_ended).collect();
+        if ended.is_empty() || !is_same_connection {
+            return Ok(Vec::new());
+        }
+        let statement = Outcome::statement(&ended);
+        Ok(self.runner.run(&[&statement]).await?.each(&statement, Outcome::read).unwrap_or_default())
     }
 
     /// The oldest XID has no known owner, or the proof needs to know which of the newest XIDs are top-level.

@@ -31,7 +31,8 @@ pub struct Client {
 }
 
 pub enum Error {
-    NotFound,
+    /// A cluster or an incident.
+    NotFound(&'static str),
     Other(String),
 }
 
@@ -73,7 +74,8 @@ impl Client {
         let fail = |cause: String| Error::Other(format!("cannot ask {}: {}", self.url, text::flowed(cause.as_bytes())));
         let exchange = tokio::time::timeout(TIMEOUT, self.exchange(path)).await;
         match exchange.map_err(|_| fail("no answer in time".into()))?.map_err(|error| fail(error.to_string()))? {
-            (StatusCode::NOT_FOUND, body) if body.starts_with(b"No such cluster") => Err(Error::NotFound),
+            (StatusCode::NOT_FOUND, body) if body.starts_with(b"No such cluster") => Err(Error::NotFound("cluster")),
+            (StatusCode::NOT_FOUND, body) if body.starts_with(b"No such incident") => Err(Error::NotFound("incident")),
             (StatusCode::UNAUTHORIZED, _) => {
                 Err(fail("it wants a valid login; give --url.user and --url.password-file".into()))
             }

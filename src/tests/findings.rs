@@ -192,7 +192,7 @@ fn a_server_that_answers_every_other_poll_still_raises_findings() {
 
 #[test]
 fn an_overflow_found_at_start_is_not_called_healthy() {
-    use crate::render::wire::{Health, Overview};
+    use crate::wire::{Health, Overview};
 
     let health = |replay: &Replay| Overview::of(&[replay.snapshot()]).health();
     assert_eq!(health(Replay::new().overflow(7).polls(2)), Health::Unknown);

@@ -2,12 +2,12 @@
 
 use super::*;
 use crate::engine::Reloads;
-use crate::render::metrics;
 use crate::render::terminal::Terminal;
-use crate::render::wire::{self, Overview};
+use crate::render::{markdown, metrics};
 use crate::sample::activity::Prepared;
 use crate::sample::census::Subxids;
 use crate::sample::{self, Gap};
+use crate::wire::{self, Overview};
 
 fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap() + "\n"
@@ -31,14 +31,27 @@ fn assert_outputs(story: &str, replay: &Replay) {
     });
     let episodes: Vec<_> =
         clusters[0].nodes.iter().flat_map(|node| &node.open_episodes).chain(ended).map(wire::Episode::from).collect();
+    let period = markdown::Period {
+        cluster: None,
+        since: replay.now.wall - SignedDuration::from_hours(24),
+        until: replay.now.wall,
+        incidents: replay.history.latest_incidents(None).incidents,
+        more: false,
+        offenders: replay.offenders().offenders,
+        suspects: Vec::new(),
+        caveat: None,
+    };
     let reloads = Reloads { successful: true, last_success: jiff::Timestamp::UNIX_EPOCH };
     for (file, output) in [
         ("status.json", json(&status)),
         ("episodes.json", json(&episodes)),
+        ("incidents.json", json(&period.incidents)),
+        ("offenders.json", json(&period.offenders)),
+        ("report.md", markdown::period(&period)),
         ("preflight.json", json(&preflight)),
         ("check.txt", Terminal::new(false).check(&status)),
         ("preflight.txt", Terminal::new(false).preflight(&preflight)),
-        ("metrics.txt", steady(&metrics::render(clusters.clone(), reloads, 0))),
+        ("metrics.txt", steady(&metrics::render(clusters.clone(), reloads, 0, None))),
     ] {
         assert_current(&format!("tests/golden/{story}/{file}"), &output);
     }

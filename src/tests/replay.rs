@@ -6,6 +6,8 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 use super::server::Server;
 use super::*;
 use crate::base::time::Now;
@@ -19,6 +21,8 @@ use crate::sample::activity::Process;
 use crate::sample::census::{Begun, Session, SessionState, Sessions};
 use crate::sample::replication::Sender;
 use crate::sample::{Gap, Poll, Role, Status};
+use crate::store::{Entry, History, Query, Recorder};
+use crate::wire;
 
 /// A standby's walsender has this pid, plus the standby's place among the nodes.
 const FIRST_SENDER: i32 = 9_000;
@@ -27,6 +31,9 @@ pub struct Replay {
     pub engine: Engine,
     pub now: Now,
     pub changes: Vec<Change>,
+    /// What the daemon would have kept, in memory.
+    pub history: Arc<History>,
+    recorder: Recorder,
     subscribers: Subscribers,
     servers: Vec<Server>,
     selected: usize,
@@ -63,7 +70,10 @@ impl Replay {
         cluster.labels = vec![("team".into(), "payments".into())];
         let now = Now { wall: "2026-03-01T03:00:00Z".parse().unwrap(), ..Now::read() };
         let engine = Engine::new(Arc::new(cluster));
+        let (history, recorder) = History::new(None, None);
         let mut replay = Replay {
+            history,
+            recorder,
             engine,
             now,
             changes: Vec::new(),
@@ -164,12 +174,46 @@ impl Replay {
                     self.now,
                 );
                 for event in step.unwrap().events {
-                    if let Event::Episode(change) = event {
-                        self.changes.push(*change);
-                    }
+                    self.record(index, event);
                 }
             }
             self.pause(1);
+        }
+        self
+    }
+
+    fn record(&mut self, index: usize, event: Event) {
+        match event {
+            Event::Episode(change) => self.changes.push(*change),
+            Event::Incident(incident) => self.recorder.record(Entry::Incident(Box::new((&*incident).into()))),
+            Event::Charges(charges, time) => {
+                for charge in &charges {
+                    let charge = wire::Offender::of("orders", &self.servers[index].name, charge, time, self.now.wall);
+                    self.recorder.record(Entry::Charge(Box::new(charge)));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Oldest first, with their timelines.
+    pub fn incidents(&self) -> Vec<wire::Incident> {
+        let whole =
+            |listed: &wire::Incident| self.history.incident(&listed.id).now_or_never().unwrap().unwrap().unwrap();
+        self.history.latest_incidents(None).incidents.iter().map(whole).collect()
+    }
+
+    pub fn offenders(&self) -> wire::OffenderList {
+        self.history.offenders(&Query { limit: 100, ..Query::default() }).now_or_never().unwrap()
+    }
+
+    /// A new process takes over from the store, after this many seconds.
+    pub fn restart(&mut self, seconds: u32) -> &mut Replay {
+        let nodes: Vec<_> = self.engine.nodes.iter().map(|node| node.config.clone()).collect();
+        self.pause(seconds).engine = Engine::new(self.engine.config.clone());
+        self.engine.set_nodes(&nodes, self.now);
+        for open in self.incidents().iter().filter(|incident| incident.end.is_none()) {
+            self.engine.inherit(open.into(), self.now).into_iter().for_each(|update| self.record(0, update.into()));
         }
         self
     }

@@ -37,6 +37,7 @@ impl Server {
         };
         let sample = Sample {
             address: None,
+            round_trips: 1,
             clock: Clock { role: Role::Primary, now, started: now, sees_all: true },
             facts: Arc::new(facts),
             xids: Ok(Xids {
@@ -66,6 +67,8 @@ impl Server {
             subscriptions: Ok(Vec::new()),
             blockers: Default::default(),
             row_lockers: None,
+            near_overflow: Vec::new(),
+            outcomes: Vec::new(),
         };
         Server { name: name.into(), sample, refusal: None, upstream: None, replays: true }
     }

@@ -7,10 +7,10 @@ use super::*;
 use crate::findings::{Confidence, Outlook};
 use crate::render::overview::first_word;
 use crate::render::terminal::Terminal;
-use crate::render::wire::{Health, Overview, Preflight};
 use crate::sample::subxact::Method;
 use crate::sample::{Gap, Status};
 use crate::signals::walsender::State;
+use crate::wire::{Health, Overview, Preflight};
 
 fn overview(replay: &Replay) -> Value {
     serde_json::to_value(Overview::of(&[replay.snapshot()])).unwrap()

@@ -6,12 +6,14 @@ mod harm;
 mod incidents;
 mod peers;
 mod scenarios;
+mod store;
 
-const PARTS: [(&str, fn()); 7] = [
+const PARTS: [(&str, fn()); 8] = [
     ("idle", scenarios::idle),
     ("busy", scenarios::busy),
     ("cluster", fleet::one_cluster),
     ("fleet", fleet::run),
+    ("store", store::run),
     ("delay", harm::delay),
     ("pgbench", harm::pgbench),
     ("incidents", incidents::run),

@@ -28,7 +28,7 @@ pub fn run() {
                 servers[number % 10].dsn()
             )
         };
-        (nodes, Exporter::with_config(&(0..nodes).map(cluster).collect::<String>()))
+        (nodes, Exporter::storing(&(0..nodes).map(cluster).collect::<String>()))
     });
     std::thread::sleep(WARM_UP);
     // Parsed afterwards, so as not to take a core from what is measured.

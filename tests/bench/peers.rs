@@ -9,6 +9,7 @@ use lab::{Folder, Node, Port, Process, Signal, program, until};
 
 pub const OURS: &str = "pgxact-exporter";
 pub const OURS_WITH_TEXT: &str = "pgxact-exporter, query_text";
+pub const OURS_WITH_STORE: &str = "pgxact-exporter, store";
 pub const NAMES: [&str; 3] = [OURS, "postgres_exporter", "pg_exporter"];
 
 pub struct Peer {
@@ -42,6 +43,9 @@ impl Peer {
             }
             _ => command.env("DATA_SOURCE_NAME", &url).arg(format!("--web.listen-address=127.0.0.1:{port}")),
         };
+        if name == OURS_WITH_STORE {
+            command.arg("--storage.path").arg(folder.join("store"));
+        }
         let mut process = Process::spawn(&mut command, &folder.join("log"), Signal::SIGKILL);
         until(name, || process.exit_status().is_some() || TcpStream::connect(("127.0.0.1", port.number)).is_ok());
         Peer { process, port, _folder: folder }

@@ -5,7 +5,7 @@ use std::any::Any;
 use lab::{Node, nested_savepoints_sql, overflow_sql, padded};
 
 use crate::cost::{Scenario, measure};
-use crate::peers::{NAMES, OURS, OURS_WITH_TEXT};
+use crate::peers::{NAMES, OURS, OURS_WITH_STORE, OURS_WITH_TEXT};
 
 const WRITE: &str = "BEGIN; INSERT INTO t VALUES (0)";
 const BESIDE_POSTGRES_EXPORTER: &[&str] = &[OURS, "postgres_exporter"];
@@ -30,7 +30,7 @@ pub fn idle() {
         Scenario {
             name: "20 idle",
             settings: few,
-            exporters: &NAMES,
+            exporters: &[OURS, OURS_WITH_STORE, "postgres_exporter", "pg_exporter"],
             stage: |node| idle_connections(node, 20),
             ..BASE
         },

@@ -1,6 +1,7 @@
 //! The seven incidents.
 
 use lab::{Alerting, Exporter, Node, Signal, config_for, newest, until};
+use serde_json::Value;
 
 use crate::narration::{ended, finding, moved, page, say, staged};
 
@@ -28,7 +29,7 @@ pub fn run() {
     let standby = primary.standby("standby");
     primary.logical_slot("cdc");
     let _consumer = primary.consumer("cdc");
-    let exporter = Exporter::with_config(&config(&[&primary, &standby]));
+    let exporter = Exporter::storing(&config(&[&primary, &standby]));
     println!("\n   Status page  {}\n   Metrics      {}", exporter.url("/"), exporter.url("/metrics"));
     let stack = Alerting::start("prometheus", &[&exporter]);
     println!(
@@ -44,9 +45,9 @@ pub fn run() {
     tour.pinned_horizon();
     tour.bulk_grant();
     tour.standby_contention();
-    tour.lock_queue();
+    let queue = tour.lock_queue();
     tour.hung_commit();
-    println!("\nThat was the tour. Its episodes are at {}", tour.exporter.url("/"));
+    tour.report(&queue);
     loop {
         tour.exporter.after_polls(1);
         std::thread::sleep(std::time::Duration::from_millis(300));
@@ -179,16 +180,17 @@ impl Tour {
         ended(&self.exporter, "The INSERT commits.");
     }
 
-    fn lock_queue(&self) {
+    fn lock_queue(&self) -> Value {
         staged(
             "6. Twenty readers queue behind a migration that is itself waiting",
-            "A report has read a table and stays idle in its transaction. ALTER TABLE waits for it, and every later reader waits for that.",
+            "Twenty clients read a table 500 times a second. A report reads it too, and stays idle in its transaction. ALTER TABLE waits for the report, and every later reader waits for that.",
         );
-        let before = self.exporter.after_polls(1);
+        let _readers =
+            self.primary.pgbench_with(&["-c", "20", "-R", "500", "-L", "100", "-T", "600"], "SELECT FROM elsewhere;");
+        let before = self.exporter.after_polls(24);
         let mut report = self.primary.session("report");
         report.run("BEGIN; SELECT FROM elsewhere");
         let _migration = self.primary.waiting_crowd("migration", 1, "ALTER TABLE elsewhere ADD j int", "relation");
-        let _readers = self.primary.waiting_crowd("web", 20, "SELECT FROM elsewhere", "relation");
         let found = self.exporter.finding_where("lock_queue", |found| found["victims"] == 21);
         moved(
             &before,
@@ -199,6 +201,19 @@ impl Tour {
         page(&self.stack, "PgxactLockQueue");
         report.run("COMMIT");
         ended(&self.exporter, "The report ends, and the queue runs through.");
+        self.exporter.after_polls(10);
+        found
+    }
+
+    /// Of the whole tour, and then the page of this finding's incident.
+    fn report(&self, finding: &Value) {
+        let url = self.exporter.url("");
+        println!("\nThat was the tour. The morning after, `pgxact-exporter report --url {url}` prints:\n");
+        println!("{}", lab::run(&["report", "--url", &url]).stdout);
+        say("Offenders", &self.exporter.url("/offenders"));
+        say("Incidents", &self.exporter.url("/incidents"));
+        println!("\nThe lock queue, with its cliff and its cause in one picture:");
+        say("Incident", &self.exporter.url(&format!("/incidents/{}", finding["incident"].as_str().unwrap())));
     }
 
     fn hung_commit(&mut self) {

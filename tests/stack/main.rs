@@ -1,5 +1,7 @@
-//! PostgreSQL, the exporter, Prometheus and Alertmanager together, with the shipped rules, routes and dashboards.
+//! PostgreSQL and the exporter together with Prometheus and Alertmanager, under the shipped rules, routes and dashboards,
+//! and with Chromium.
 
+mod browser;
 mod dashboards;
 mod discovery;
 mod pages;

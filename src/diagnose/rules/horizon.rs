@@ -47,8 +47,10 @@ pub fn long_transaction(scene: &Scene<'_>) -> Judgement {
         let report = own.first().map(|(pin, _)| {
             let (first, tracer) = (owner(scene.node, sample, pin), Tracer::new(scene, longest.pinned));
             let cause = Cause::all(own.iter().map(|(pin, _)| tracer.pin((scene.node, sample), pin)));
-            let dead =
-                longest.dead_rows.map(|rows| format!(", with about {} behind it", text::counted(rows, "dead row")));
+            let dead = longest
+                .dead_rows
+                .filter(|rows| *rows > 0)
+                .map(|rows| format!(", with about {} behind it", text::counted(rows, "dead row")));
             let summary = format!(
                 "A transaction has pinned the xmin horizon for {}{}: {first}.{}",
                 text::duration(longest.pinned),
@@ -111,7 +113,7 @@ fn report(scene: &Scene<'_>, sample: &Sample, own: &[&Measured<'_>], severity: S
         text::count(worst.age_xids),
         cause.summary_beyond(std::slice::from_ref(&first)),
     );
-    if let Some(rows) = worst.dead_rows {
+    if let Some(rows @ 1..) = worst.dead_rows {
         summary += &format!(" Vacuum may not remove about {}.", text::counted(rows, "dead row"));
     }
     if let Some(database) = worst.worst_database {

@@ -3,7 +3,7 @@
 mod blind;
 mod contention;
 mod detached;
-mod horizon;
+pub mod horizon;
 pub mod overflow;
 mod recurring;
 mod slot;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::recurrence::{Recurrence, Tally};
 use crate::base::position::Xid;
 use crate::base::time::Streak;
-use crate::sample::subxact::{Overflow, Verdict};
+use crate::sample::subxact::{Method, Overflow, Verdict};
 use crate::sample::{Gap, Reading, Sample, Status};
 use crate::signals::metric::Descriptor;
 use crate::signals::{Input, Observe};
@@ -89,9 +89,14 @@ impl Observe for Tracker {
         let verdict = if overflow.verdict.overflowed()? { "overflowed" } else { "no overflow" };
         let fullest =
             overflow.subxids.map(|subxids| format!("; at most {} subtransactions in a backend", subxids.fullest));
+        let source = match overflow.method {
+            Method::Backend => "as the backends report",
+            Method::Proof => "by counting XIDs",
+            Method::Snapshot => "as the snapshot's flag shows",
+            Method::Witness => "by the witness probe",
+        };
         Some(format!(
-            "{verdict}, by {}{}",
-            overflow.method,
+            "{verdict}, {source}{}",
             fullest.filter(|_| overflow.verdict == Verdict::Clear).unwrap_or_default()
         ))
     }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{Folder, Metrics, Node, Port, Process, eventually};
 
 /// The one in `PGXACT_BINARY`, or else the one built with the running test or example.
-fn binary() -> PathBuf {
+pub fn binary() -> PathBuf {
     let beside = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("pgxact-exporter");
     std::env::var_os("PGXACT_BINARY").map_or_else(beside, PathBuf::from)
 }
@@ -102,6 +102,17 @@ impl Exporter {
         Exporter::start(command, folder)
     }
 
+    /// With a store in the folder `store`.
+    pub fn storing(config: &str) -> Exporter {
+        let (folder, mut command) = (Folder::create(), command());
+        command
+            .arg("--config.file")
+            .arg(folder.write("config.toml", config))
+            .arg("--storage.path")
+            .arg(folder.join("store"));
+        Exporter::start(command, folder)
+    }
+
     /// Adds a listen address to the command.
     pub fn start(command: Command, folder: Folder) -> Exporter {
         let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
@@ -126,6 +137,11 @@ impl Exporter {
 
     pub fn restart(&mut self) {
         assert!(self.process.end_with(Signal::SIGTERM).success());
+        self.start_again();
+    }
+
+    /// Once the process has ended.
+    pub fn start_again(&mut self) {
         self.process = Process::spawn(&mut self.command, &self.folder.join("log"), Signal::SIGKILL);
         self.wait_until_listening();
     }
@@ -233,6 +249,25 @@ impl Exporter {
                 .filter(|findings| !findings.is_empty())
                 .map_or(Ok(()), |left| Err(format!("{left:#?}")))
         });
+    }
+
+    /// Newest first.
+    pub fn incidents(&self) -> Vec<Value> {
+        self.json("/api/v1/incidents")["incidents"].as_array().unwrap().clone()
+    }
+
+    /// Waits until `holds` is true of the finding's incident, and returns that with its timeline.
+    #[track_caller]
+    pub fn incident_where(&self, finding: &Value, holds: impl Fn(&Value) -> bool) -> Value {
+        eventually("the incident", || {
+            let incident = self.json(&format!("/api/v1/incidents/{}", finding["incident"].as_str().unwrap()));
+            if holds(&incident) { Ok(incident) } else { Err(format!("{incident:#}")) }
+        })
+    }
+
+    /// Worst first.
+    pub fn offenders(&self) -> Vec<Value> {
+        self.json("/api/v1/offenders")["offenders"].as_array().unwrap().clone()
     }
 
     pub fn episodes(&self) -> Vec<Value> {

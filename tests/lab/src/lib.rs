@@ -3,6 +3,7 @@
 //! Everything listens on loopback, and ends when its owner is dropped or dies. A failure is a panic, which keeps the
 //! servers' logs and says where they are.
 
+mod browser;
 mod certificates;
 mod crowd;
 pub mod dashboards;
@@ -19,9 +20,10 @@ mod stack;
 mod tools;
 mod wait;
 
+pub use browser::Browser;
 pub use certificates::Authority;
 pub use crowd::{Client, padded};
-pub use exporter::{Exporter, Output, command, config_for, get, run};
+pub use exporter::{Exporter, Output, binary, command, config_for, get, run};
 pub use incident::{Consumer, nested_savepoints_sql, overflow_sql};
 pub use metrics::Metrics;
 pub use nix::sys::signal::Signal;

@@ -1,0 +1,240 @@
+//! The findings of one cluster that overlap in time and share a root.
+
+use std::cmp::Reverse;
+
+use jiff::{SignedDuration, Timestamp};
+use ring::digest::{SHA256, digest};
+
+use super::{Culprit, Episode, Impact, Kind, Severity, Timeline};
+use crate::base::limits::{CULPRITS_PER_FINDING, FINDINGS_PER_INCIDENT, TIMELINE_POINTS};
+
+/// How far its timeline reaches on either side.
+const BEFORE: SignedDuration = SignedDuration::from_mins(5);
+pub(super) const AFTER: SignedDuration = SignedDuration::from_mins(2);
+/// Nodes whose figures are kept, until it is known which was hit hardest.
+const NODES_FOLLOWED: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct Incident {
+    pub id: String,
+    /// Of the incidents that proved to be this one.
+    pub former_ids: Vec<String>,
+    pub cluster: String,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    /// When any of its conditions was last seen to hold.
+    pub last_seen: Timestamp,
+    /// The exporter stopped watching while it was open, so it ends when it was last seen.
+    pub interrupted: bool,
+    /// Each finding's record.
+    pub findings: Vec<Episode>,
+    pub findings_omitted: usize,
+    /// The most that had died behind a culprit's pin.
+    pub dead_rows: Option<u64>,
+    /// Another incident made sessions wait on one of its nodes meanwhile.
+    pub overshadowed: bool,
+    /// Each with its node's name.
+    pub timelines: Vec<(String, Timeline)>,
+}
+
+/// What findings can share besides a culprit.
+#[derive(PartialEq)]
+enum Concern<'a> {
+    /// A node that does not answer or follow, or that others wait for.
+    Absence(&'a str),
+    Blindness(&'a str),
+    /// A node, and its sender or slot.
+    Sender(&'a str, &'a str),
+}
+
+fn concerns(episode: &Episode) -> impl Iterator<Item = Concern<'_>> {
+    let own = match Kind::named(&episode.kind) {
+        Some(Kind::NodeDown | Kind::StandbyDetached) => Some(Concern::Absence(&episode.node)),
+        Some(Kind::SignalBlind) => Some(Concern::Blindness(&episode.node)),
+        Some(Kind::WalsenderStuck | Kind::SlotAtRisk) => Some(Concern::Sender(&episode.node, &episode.subject)),
+        _ => None,
+    };
+    let standby = episode.roots().next().and_then(|leader| leader.standby.as_deref());
+    own.into_iter().chain(standby.map(Concern::Absence))
+}
+
+/// Whether the one's leader is to blame for the other. To be one suspect among many is too little, unless it is a suspect
+/// in both.
+fn leads(one: &Episode, other: &Episode) -> bool {
+    let Some(leader) = one.roots().next() else { return false };
+    let counts = |rank: usize, root: &Culprit| rank == 0 || root.certain || !leader.certain;
+    other.roots().enumerate().any(|(rank, root)| root.is_same(leader) && counts(rank, root))
+}
+
+fn share_a_root(one: &Episode, other: &Episode) -> bool {
+    leads(one, other) || leads(other, one) || concerns(one).any(|own| concerns(other).any(|theirs| own == theirs))
+}
+
+impl Incident {
+    /// Its id sorts by time, and is the same in no two processes.
+    pub(super) fn new(first: &Episode, now: Timestamp) -> Incident {
+        let identity = format!("{:?}", (&first.cluster, &first.node, &first.kind, &first.subject, now));
+        let hash: String =
+            digest(&SHA256, identity.as_bytes()).as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+        Incident {
+            id: format!("{}-{hash}", first.start.strftime("%Y%m%d-%H%M%S")),
+            former_ids: Vec::new(),
+            cluster: first.cluster.clone(),
+            start: first.start,
+            end: None,
+            last_seen: now,
+            interrupted: false,
+            findings: vec![first.clone()],
+            findings_omitted: 0,
+            dead_rows: None,
+            overshadowed: false,
+            timelines: Vec::new(),
+        }
+    }
+
+    pub(super) fn has_root_of(&self, episode: &Episode) -> bool {
+        self.findings.iter().any(|own| share_a_root(own, episode))
+    }
+
+    /// The record of a finding that has not ended.
+    pub(super) fn open_finding(&self, node: &str, kind: &str, subject: &str) -> Option<usize> {
+        self.findings
+            .iter()
+            .position(|own| own.end.is_none() && (&*own.node, &*own.kind, &*own.subject) == (node, kind, subject))
+    }
+
+    /// At the limit, the least of those that have ended makes way.
+    pub(super) fn add(&mut self, episode: Episode) {
+        self.start = self.start.min(episode.start);
+        self.findings.push(episode);
+        let ended = self.findings.iter().enumerate().filter(|(_, own)| own.end.is_some());
+        let least = ended.min_by_key(|(_, own)| (own.severity, own.duration_seconds as u64)).map(|(index, _)| index);
+        if let Some(index) = least.filter(|_| self.findings.len() > FINDINGS_PER_INCIDENT) {
+            self.findings.remove(index);
+            self.findings_omitted += 1;
+        }
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.findings.iter().filter(|own| own.end.is_none()).count() < FINDINGS_PER_INCIDENT
+    }
+
+    /// Takes in one that has proved to have the same root.
+    pub(super) fn absorb(&mut self, other: Incident) {
+        for episode in other.findings {
+            if self.open_finding(&episode.node, &episode.kind, &episode.subject).is_none() || episode.end.is_some() {
+                self.add(episode);
+            }
+        }
+        self.former_ids.extend(other.former_ids.into_iter().chain([other.id]));
+        self.former_ids.drain(..self.former_ids.len().saturating_sub(FINDINGS_PER_INCIDENT));
+        self.findings_omitted += other.findings_omitted;
+        (self.last_seen, self.dead_rows) = (self.last_seen.max(other.last_seen), self.dead_rows.max(other.dead_rows));
+    }
+
+    /// Takes what it lacks of a node's recent past, if that node has one of its findings or their leading culprit.
+    pub(super) fn follow_figures(&mut self, node: &str, recent: &Timeline) {
+        let is_involved =
+            |own: &Episode| own.node == node || own.roots().next().is_some_and(|leader| leader.node == node);
+        let is_new = self.timelines.iter().all(|(known, _)| known != node);
+        if is_new && self.timelines.len() < NODES_FOLLOWED && self.findings.iter().any(is_involved) {
+            self.timelines.push((node.into(), Timeline::default()));
+        }
+        let edges = [self.start, self.end.unwrap_or(self.last_seen)];
+        if let Some((_, timeline)) = self.timelines.iter_mut().find(|(known, _)| known == node) {
+            timeline.extend(recent, self.start.checked_sub(BEFORE).unwrap_or(self.start));
+            let tenth = edges[1].duration_since(edges[0]).as_secs_f32().max(0.0) / 10.0;
+            timeline.thin(TIMELINE_POINTS, &edges, 30.0 + tenth);
+        }
+    }
+
+    pub fn severity(&self) -> Severity {
+        self.findings.iter().filter_map(|own| own.severity).max().unwrap_or(Severity::Warning)
+    }
+
+    /// The worst first.
+    pub fn ranked_findings(&self) -> Vec<&Episode> {
+        let mut ranked: Vec<_> = self.findings.iter().collect();
+        ranked.sort_by_key(|own| (Reverse(own.severity), Kind::named(&own.kind), own.start));
+        ranked
+    }
+
+    /// The certain ones, then suspects, then links. One that any finding is sure of is certain.
+    pub fn culprits(&self) -> Vec<Culprit> {
+        let mut all: Vec<_> = self.ranked_findings().into_iter().flat_map(|own| &own.culprits).collect();
+        all.sort_by_key(|culprit| (culprit.is_link, !culprit.certain));
+        let mut culprits: Vec<Culprit> = Vec::new();
+        for culprit in all {
+            match culprits.iter_mut().find(|known| known.is_same(culprit)) {
+                Some(known) => known.outcome = known.outcome.or(culprit.outcome),
+                None => culprits.push(culprit.clone()),
+            }
+        }
+        culprits.truncate(2 * CULPRITS_PER_FINDING);
+        culprits
+    }
+
+    /// As in `Lock queue on db1, caused by application "report"`.
+    pub fn title(&self) -> String {
+        let Some(worst) = self.ranked_findings().first().copied() else { return String::new() };
+        let what = Kind::named(&worst.kind).map_or(worst.kind.as_str(), |kind| kind.title());
+        let subject = if worst.subject.is_empty() { String::new() } else { format!(" ({})", worst.subject) };
+        let name = |culprit: &Culprit| match &culprit.application {
+            Some(application) if culprit.slot.is_none() && culprit.standby.is_none() => {
+                format!("application \"{application}\"")
+            }
+            _ if culprit.pid.is_none()
+                && let Some(user) = &culprit.user
+                && culprit.gid.is_none() =>
+            {
+                format!("user \"{user}\"")
+            }
+            _ => culprit.name(),
+        };
+        let (certain, suspects): (Vec<_>, Vec<_>) =
+            self.culprits().into_iter().filter(|culprit| !culprit.is_link).partition(|culprit| culprit.certain);
+        let mut names: Vec<_> = Vec::new();
+        certain.iter().map(name).for_each(|name| names.extend(Some(name).filter(|name| !names.contains(name))));
+        let who = match (&names[..], &suspects[..]) {
+            ([], []) => String::new(),
+            ([_], _) if certain[0].slot.as_ref() == Some(&worst.subject) => String::new(),
+            ([], [only]) => format!(", perhaps caused by {}", name(only)),
+            ([], several) => format!(", with {} suspects", several.len()),
+            ([only], _) => format!(", caused by {only}"),
+            ([first, second], _) => format!(", caused by {first} and {second}"),
+            ([first, others @ ..], _) => format!(", caused by {first} and {} others", others.len()),
+        };
+        format!("{what}{subject} on {}{who}", worst.node)
+    }
+
+    /// Those on which it has a finding that consists of waiting sessions.
+    pub(super) fn nodes_with_waits(&self) -> impl Iterator<Item = &str> {
+        let is_waiting = |kind| matches!(kind, Kind::LockQueue | Kind::CommitsWaiting | Kind::SlruContention);
+        self.findings
+            .iter()
+            .filter(move |own| Kind::named(&own.kind).is_some_and(is_waiting))
+            .map(|own| own.node.as_str())
+    }
+
+    /// Trouble with replication, or with our own polls, slows no query by itself.
+    fn can_slow_a_server(&self) -> bool {
+        use Kind::{HorizonPinned, LongTransaction, OverflowRecurring, SubxactOverflow, WraparoundRisk};
+
+        let mut kinds = self.findings.iter().filter_map(|own| Kind::named(&own.kind));
+        kinds.any(|kind| {
+            matches!(kind, SubxactOverflow | OverflowRecurring | HorizonPinned | LongTransaction | WraparoundRisk)
+        })
+    }
+
+    /// The node that was hit hardest, what it cost there, and that node's timeline.
+    pub fn impact(&self) -> Option<(&str, Impact, &Timeline)> {
+        // A culprit that is idle now may have been active for most of the time, so one always counts.
+        let active = self.culprits().iter().filter(|culprit| culprit.state.as_deref() == Some("active")).count().max(1);
+        let of = |timeline: &Timeline| Impact::of(&timeline.0, self.start, self.end.unwrap_or(self.last_seen), active);
+        let is_ours = self.nodes_with_waits().next().is_some() || self.can_slow_a_server() && !self.overshadowed;
+        let victims = self.findings.iter().filter_map(|own| own.victims).max().unwrap_or(0);
+        let own = |timeline| if is_ours { of(timeline) } else { of(timeline).disowned(victims) };
+        let all = self.timelines.iter().map(|(node, timeline)| (node.as_str(), own(timeline), timeline));
+        all.rev().max_by_key(|(_, impact, _)| impact.weight())
+    }
+}

@@ -1,0 +1,272 @@
+//! One cluster's incidents, from the first finding of each to the end of its timeline.
+
+use std::time::{Duration, Instant};
+
+use jiff::SignedDuration;
+
+use super::incident::AFTER;
+use super::{Culprit, Episode, Incident, Kind, Ledger, Severity, Timeline};
+use crate::base::limits::{FINDINGS_PER_INCIDENT, OPEN_INCIDENTS_PER_CLUSTER};
+use crate::base::time::Now;
+use crate::config::Thresholds;
+
+/// How often one that merely goes on is reported.
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// After a longer break in the watch, nothing says that a finding without any culprit is the one from before.
+const LONGEST_BREAK: SignedDuration = SignedDuration::from_mins(15);
+/// How long an earlier process's finding waits for a node that cannot be judged, and for one that has not been discovered.
+const UNJUDGED: Duration = Duration::from_mins(15);
+const UNDISCOVERED: Duration = Duration::from_mins(1);
+
+/// Whether a culprit is still there, by the latest sample of its node.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    Running,
+    Gone,
+    Unknown,
+}
+
+#[derive(Default)]
+pub struct Incidents {
+    /// The open ones, and those whose timeline is still growing. The oldest first.
+    kept: Vec<Kept>,
+}
+
+struct Kept {
+    incident: Incident,
+    /// The findings that an earlier process left open, and that this one has neither raised nor ruled out.
+    inherited: Vec<Inherited>,
+    /// `None` if it has changed in a way that is reported at once.
+    reported: Option<Instant>,
+}
+
+struct Inherited {
+    node: String,
+    kind: Kind,
+    subject: String,
+    since: Instant,
+    /// This process has seen its root.
+    confirmed: bool,
+}
+
+impl Kept {
+    fn new(incident: Incident) -> Kept {
+        Kept { incident, inherited: Vec::new(), reported: None }
+    }
+
+    /// Ends the inherited findings for which `is_over` holds, as of when the incident was last seen.
+    fn rule_out(&mut self, mut is_over: impl FnMut(&mut Inherited, &Episode) -> bool) {
+        let Kept { incident, inherited, reported } = self;
+        inherited.retain_mut(|own| {
+            let Some(index) = incident.open_finding(&own.node, own.kind.label(), &own.subject) else { return false };
+            let episode = &mut incident.findings[index];
+            if !is_over(own, episode) {
+                return true;
+            }
+            if own.confirmed {
+                let lasted = incident.last_seen.duration_since(episode.start);
+                (episode.end, episode.duration_seconds) = (Some(incident.last_seen), lasted.as_secs_f64());
+            } else {
+                *episode = episode.clone().abandoned(incident.last_seen);
+            }
+            (incident.interrupted, *reported) = (!own.confirmed, None);
+            false
+        });
+    }
+}
+
+impl Incidents {
+    pub fn iter(&self) -> impl Iterator<Item = &Incident> {
+        self.kept.iter().map(|kept| &kept.incident)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Incident> {
+        self.kept.iter_mut().map(|kept| &mut kept.incident)
+    }
+
+    pub fn id_of(&self, node: &str, kind: Kind, subject: &str) -> Option<String> {
+        self.iter()
+            .find(|incident| incident.open_finding(node, kind.label(), subject).is_some())
+            .map(|own| own.id.clone())
+    }
+
+    /// Takes over one that an earlier process left open.
+    pub fn inherit(&mut self, mut incident: Incident, now: Now) {
+        let is_recent = now.wall.duration_since(incident.last_seen) < LONGEST_BREAK;
+        let mut inherited = Vec::new();
+        for episode in incident.findings.iter_mut().filter(|episode| episode.end.is_none()) {
+            match Kind::named(&episode.kind).filter(|_| is_recent || episode.roots().next().is_some()) {
+                Some(kind) => {
+                    let (node, subject) = (episode.node.clone(), episode.subject.clone());
+                    inherited.push(Inherited { node, kind, subject, since: now.instant, confirmed: false });
+                }
+                None => (*episode, incident.interrupted) = (episode.clone().abandoned(incident.last_seen), true),
+            }
+        }
+        self.kept.insert(0, Kept { inherited, ..Kept::new(incident) });
+    }
+
+    /// Ends a node's inherited findings once their roots have gone, or the ledger has seen that they do not hold.
+    pub fn review_inherited(
+        &mut self,
+        node: &str,
+        ledger: &Ledger,
+        presence: impl Fn(&Culprit) -> Presence,
+        limits: &Thresholds,
+        now: Now,
+    ) {
+        for kept in self.kept.iter_mut().filter(|kept| !kept.inherited.is_empty()) {
+            let (undecided, mut runs) = (ledger.undecided(), false);
+            kept.rule_out(|own, episode| {
+                if own.node != node {
+                    return false;
+                }
+                let roots: Vec<_> = episode.roots().map(&presence).collect();
+                if !roots.is_empty() && roots.iter().all(|root| *root == Presence::Gone) {
+                    return true;
+                }
+                let is_running = roots.contains(&Presence::Running);
+                (runs, own.confirmed) = (runs || is_running, own.confirmed || is_running);
+                let (waited, lacks) =
+                    (now.since(own.since), |subject: &str| !undecided.contains(&(own.kind, subject.into())));
+                match own.kind {
+                    _ if ledger.finding(own.kind, &own.subject).is_some() => false,
+                    // It shows no early condition, and needs a share of its window to be raised again.
+                    Kind::OverflowRecurring => waited >= limits.overflow_share_over,
+                    _ => lacks(&own.subject) && (lacks("*") || waited >= UNJUDGED),
+                }
+            });
+            if runs {
+                kept.incident.last_seen = now.wall_before(Duration::ZERO);
+            }
+        }
+    }
+
+    /// Ends the inherited findings of the nodes that are not watched. Discovery is given time to find them.
+    pub fn review_unwatched(&mut self, is_watched: impl Fn(&str) -> bool, discovers: bool, now: Now) {
+        for kept in &mut self.kept {
+            kept.rule_out(|own, _| !is_watched(&own.node) && (!discovers || now.since(own.since) >= UNDISCOVERED));
+        }
+    }
+
+    /// `interrupted` if it ended because its node is no longer watched.
+    pub fn end_finding(&mut self, ended: &Episode, interrupted: bool) {
+        for kept in &mut self.kept {
+            if let Some(index) = kept.incident.open_finding(&ended.node, &ended.kind, &ended.subject) {
+                kept.incident.findings[index] = ended.clone();
+                (kept.incident.interrupted, kept.reported) = (interrupted, None);
+            }
+        }
+    }
+
+    /// Gives each of a node's findings to its incident, after a poll.
+    pub fn follow(&mut self, node: &str, ledger: &mut Ledger, now: Now) {
+        self.resume(node, ledger, now);
+        for (finding, episode) in ledger.records().filter(|(finding, _)| finding.severity > Severity::Info) {
+            let Some(index) = self.place(episode, now) else { continue };
+            if !finding.clearing {
+                self.kept[index].incident.last_seen = now.wall_before(Duration::ZERO);
+            }
+            self.merge_twin_of(index);
+        }
+    }
+
+    /// An inherited finding that has been raised again goes on, under its incident's id.
+    fn resume(&mut self, node: &str, ledger: &mut Ledger, now: Now) {
+        for Kept { incident, inherited, reported } in &mut self.kept {
+            let is_back = |own: &mut Inherited| own.node == node && ledger.finding(own.kind, &own.subject).is_some();
+            for own in inherited.extract_if(.., is_back).collect::<Vec<_>>() {
+                if let Some(index) = incident.open_finding(node, own.kind.label(), &own.subject) {
+                    ledger.resume(&incident.findings[index], now);
+                    *reported = None;
+                }
+            }
+        }
+    }
+
+    /// Updates the finding's record in its incident, which it joins or begins if it has none. Returns that one's index.
+    fn place(&mut self, episode: &Episode, now: Now) -> Option<usize> {
+        let holding = |(index, kept): (usize, &Kept)| {
+            Some((index, kept.incident.open_finding(&episode.node, &episode.kind, &episode.subject)?))
+        };
+        if let Some((index, own)) = self.kept.iter().enumerate().find_map(holding) {
+            let Kept { incident, reported, .. } = &mut self.kept[index];
+            *reported = reported.filter(|_| incident.findings[own].severity == episode.severity);
+            incident.findings[own] = episode.clone();
+            return Some(index);
+        }
+        let takes_it =
+            |kept: &Kept| kept.incident.end.is_none() && kept.incident.has_room() && kept.incident.has_root_of(episode);
+        if let Some(index) = self.kept.iter().position(takes_it) {
+            self.kept[index].incident.add(episode.clone());
+            self.kept[index].reported = None;
+            return Some(index);
+        }
+        let limit = OPEN_INCIDENTS_PER_CLUSTER * if episode.severity == Some(Severity::Critical) { 2 } else { 1 };
+        (self.iter().filter(|incident| incident.end.is_none()).count() < limit).then(|| {
+            self.kept.push(Kept::new(Incident::new(episode, now.wall)));
+            self.kept.len() - 1
+        })
+    }
+
+    /// A root can come to light after a finding has begun. Two open incidents that then have one leader become the older.
+    fn merge_twin_of(&mut self, index: usize) {
+        let own = &self.kept[index].incident;
+        let leader =
+            |incident: &'_ Incident| incident.findings.iter().find_map(|finding| finding.roots().next().cloned());
+        let own_leader = leader(own);
+        let is_twin = |other: &Incident| {
+            let mut open = other.findings.iter().filter(|theirs| theirs.end.is_none());
+            let shares_a_finding =
+                open.any(|theirs| own.open_finding(&theirs.node, &theirs.kind, &theirs.subject).is_some());
+            let shares_the_leader =
+                own_leader.as_ref().is_some_and(|own| leader(other).is_some_and(|theirs| theirs.is_same(own)));
+            shares_a_finding || shares_the_leader && own.findings.len() + other.findings.len() <= FINDINGS_PER_INCIDENT
+        };
+        let Some(twin) = self.iter().position(|other| other.id != own.id && other.end.is_none() && is_twin(other))
+        else {
+            return;
+        };
+        let younger = self.kept.remove(index.max(twin));
+        let older = &mut self.kept[index.min(twin)];
+        older.incident.absorb(younger.incident);
+        older.inherited.extend(younger.inherited);
+        older.reported = None;
+    }
+
+    pub fn follow_figures(&mut self, node: &str, recent: &Timeline) {
+        let has_waits =
+            self.iter().any(|incident| incident.end.is_none() && incident.nodes_with_waits().any(|own| own == node));
+        for incident in self.iter_mut() {
+            incident.follow_figures(node, recent);
+            let is_there = incident.end.is_none() && incident.timelines.iter().any(|(own, _)| own == node);
+            incident.overshadowed |= has_waits && is_there;
+        }
+    }
+
+    /// Ends those whose findings have all ended. Returns those that have changed, or are due to be reported anyway.
+    pub fn updates(&mut self, now: Now) -> Vec<Incident> {
+        let mut updates = Vec::new();
+        for Kept { incident, reported, .. } in &mut self.kept {
+            if incident.end.is_none() && incident.findings.iter().all(|finding| finding.end.is_some()) {
+                incident.end = incident.findings.iter().filter_map(|finding| finding.end).max();
+            }
+            if reported.is_none_or(|reported| now.since(reported) >= REPORT_EVERY) {
+                *reported = Some(now.instant);
+                updates.push(incident.clone());
+            }
+        }
+        let mut excess = self.kept.len().saturating_sub(2 * OPEN_INCIDENTS_PER_CLUSTER);
+        self.kept.retain(|kept| {
+            let is_complete = kept.incident.end.is_some_and(|end| excess > 0 || now.wall.duration_since(end) >= AFTER);
+            excess = excess.saturating_sub(is_complete.into());
+            !is_complete
+        });
+        updates
+    }
+
+    /// All of them as they stand, for a process that stops. The open ones stay open, for the next to take over.
+    pub fn hand_over(&mut self) -> Vec<Incident> {
+        self.kept.drain(..).map(|kept| kept.incident).collect()
+    }
+}

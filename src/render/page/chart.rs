@@ -1,0 +1,138 @@
+//! An incident's picture: throughput, sessions and findings on one time axis. Every `x` is in percent of the width.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+
+use crate::base::text;
+use crate::render::past::figure;
+use crate::wire::{Incident, Point};
+
+/// In pixels, from the top. The template has the bands above.
+const FIRST_BAR: usize = 290;
+const BAR_PITCH: usize = 34;
+const BARS: usize = 10;
+/// Seconds between two labels on the axis, of which a phone has room for four.
+const TICKS: [i64; 14] = [5, 10, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 7_200, 21_600, 43_200, 86_400];
+const MOST_TICKS: i64 = 4;
+
+pub struct Chart {
+    pub throughput: Line,
+    pub active: Line,
+    pub waiting: Line,
+    pub span: Span,
+    pub bars: Vec<Bar>,
+    pub ticks: Vec<(f64, String)>,
+    pub axis_y: usize,
+}
+
+/// Paths in a box of 100 by 100. They break where nothing was measured.
+pub struct Line {
+    pub stroke: String,
+    pub fill: String,
+    /// The value at the top of the box.
+    pub top: String,
+}
+
+pub struct Span {
+    pub x: f64,
+    pub width: f64,
+}
+
+pub struct Bar {
+    pub label: String,
+    pub tone: String,
+    pub span: Span,
+    pub y: usize,
+}
+
+/// In seconds since 1970.
+struct Axis {
+    from: f64,
+    to: f64,
+}
+
+fn seconds(time: Timestamp) -> f64 {
+    time.as_millisecond() as f64 / 1e3
+}
+
+impl Axis {
+    fn x(&self, time: f64) -> f64 {
+        (1e4 * (time - self.from) / (self.to - self.from)).round().clamp(0.0, 1e4) / 100.0
+    }
+
+    fn span(&self, from: Timestamp, to: Timestamp) -> Span {
+        let x = self.x(seconds(from)).min(99.5);
+        Span { x, width: (self.x(seconds(to)) - x).max(0.5) }
+    }
+
+    fn line(&self, points: &[Point], value: fn(&Point) -> Option<f32>, top: f32) -> Line {
+        let (mut stroke, mut fill) = (String::new(), String::new());
+        for run in points.split(|point| value(point).is_none()).filter(|run| !run.is_empty()) {
+            let (left, mut steps) = (self.x(seconds(run[0].time) - f64::from(run[0].seconds)), String::new());
+            let y = |point| (100.0 - 100.0 * value(point).unwrap_or(0.0) / top).round();
+            for point in run {
+                let _ = write!(steps, "V{}H{}", y(point), self.x(seconds(point.time)));
+            }
+            let _ = write!(stroke, "M{left} {}{steps}", y(&run[0]));
+            let _ = write!(fill, "M{left} 100{steps}V100Z");
+        }
+        Line { stroke, fill, top: figure(top) }
+    }
+
+    fn ticks(&self) -> Vec<(f64, String)> {
+        let length = (self.to - self.from) as i64;
+        let days = (length / MOST_TICKS / 86_400 + 1) * 86_400;
+        let step = TICKS.into_iter().find(|step| length / step < MOST_TICKS).unwrap_or(days);
+        let format = match step {
+            ..60 => "%H:%M:%S",
+            60..21_600 => "%H:%M",
+            _ => "%b %d %H:%M",
+        };
+        let tick =
+            |time: i64| Some((self.x(time as f64), Timestamp::from_second(time).ok()?.strftime(format).to_string()));
+        let times = (self.from as i64 / step + 1..=self.to as i64 / step).map(|count| count * step);
+        // A label at the very edge would be cut.
+        times.filter_map(tick).filter(|(x, _)| (9.0..=91.0).contains(x)).collect()
+    }
+}
+
+/// The least of 1, 2, 3 and so on, times a power of ten, that no value passes.
+fn round_top(values: impl Iterator<Item = f32>) -> f32 {
+    let highest = values.fold(1.0, f32::max);
+    let unit = 10f32.powi(highest.log10() as i32);
+    (highest / unit).ceil() * unit
+}
+
+impl Chart {
+    pub fn of(incident: &Incident) -> Chart {
+        let points = incident.timeline.as_deref().unwrap_or_default();
+        let first = points.first().map(|first| seconds(first.time) - f64::from(first.seconds));
+        let from = first.unwrap_or(f64::MAX).min(seconds(incident.start));
+        let to = points.last().map_or(0.0, |last| seconds(last.time)).max(seconds(incident.last_seen)).max(from + 10.0);
+        let axis = Axis { from, to };
+        let rates = round_top(points.iter().filter_map(|point| point.transactions_per_second));
+        let waiting = |point: &Point| point.waiting_sessions.map(|count| count as f32);
+        let sessions = round_top(points.iter().flat_map(|point| [point.active_sessions, waiting(point)]).flatten());
+        let bars: Vec<_> = (incident.findings.iter().take(BARS).zip(0..))
+            .map(|(finding, row)| {
+                let severity = finding.severity.as_ref().map(ToString::to_string).unwrap_or_default();
+                Bar {
+                    label: format!("{}: {severity}, {}", finding.title(), text::seconds(finding.duration_seconds)),
+                    tone: severity,
+                    span: axis.span(finding.start, finding.end.unwrap_or(incident.last_seen)),
+                    y: FIRST_BAR + row * BAR_PITCH,
+                }
+            })
+            .collect();
+        Chart {
+            throughput: axis.line(points, |point| point.transactions_per_second, rates),
+            active: axis.line(points, |point| point.active_sessions, sessions),
+            waiting: axis.line(points, waiting, sessions),
+            span: axis.span(incident.start, incident.last_seen),
+            axis_y: FIRST_BAR + bars.len() * BAR_PITCH - 10,
+            bars,
+            ticks: axis.ticks(),
+        }
+    }
+}

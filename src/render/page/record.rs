@@ -1,0 +1,66 @@
+//! The pages of the record: one incident, the list of them, and the offenders.
+
+use askama::Template;
+
+use super::chart::Chart;
+use super::status::Card;
+use super::{Frame, SCRIPT, encode};
+use crate::base::text;
+use crate::findings::Kind;
+use crate::wire::{Incident, IncidentList, OffenderList, Overview};
+
+const PERIODS: [&str; 4] = ["1h", "24h", "7d", "30d"];
+
+#[derive(Template)]
+#[template(path = "incident.html")]
+struct IncidentPage<'a> {
+    frame: Frame,
+    incident: &'a Incident,
+    /// Its findings as they are now. The record has no advice, since that is only safe while it is fresh.
+    live: Option<Card<'a>>,
+    chart: Chart,
+}
+
+pub fn incident(frame: Frame, incident: &Incident, now: &Overview) -> String {
+    let live =
+        Card::all(&now.findings, std::slice::from_ref(incident)).into_iter().find(|card| card.incident.is_some());
+    IncidentPage { frame, incident, live, chart: Chart::of(incident) }.render().unwrap_or_default()
+}
+
+#[derive(Template)]
+#[template(path = "incidents.html")]
+struct IncidentsPage<'a> {
+    frame: Frame,
+    list: &'a IncidentList,
+    only_critical: bool,
+    /// The link to the next page.
+    older: Option<String>,
+}
+
+pub fn incidents(frame: Frame, list: &IncidentList, only_critical: bool) -> String {
+    let severity = if only_critical { "&severity=critical" } else { "" };
+    let oldest = list.incidents.last().filter(|_| list.more);
+    let older =
+        oldest.map(|oldest| frame.link(&format!("incidents?before={}{severity}", encode(&oldest.start.to_string()))));
+    IncidentsPage { frame, list, only_critical, older }.render().unwrap_or_default()
+}
+
+#[derive(Template)]
+#[template(path = "offenders.html")]
+struct OffendersPage<'a> {
+    frame: Frame,
+    list: &'a OffenderList,
+    period: &'a str,
+}
+
+impl OffendersPage<'_> {
+    /// In percent of the worst.
+    fn share(&self, seconds: &f64) -> f64 {
+        let worst = self.list.offenders.first().map_or(0.0, |worst| worst.seconds);
+        (100.0 * seconds / worst.max(1e-3)).min(100.0).ceil()
+    }
+}
+
+pub fn offenders(frame: Frame, list: &OffenderList, period: &str) -> String {
+    OffendersPage { frame, list, period }.render().unwrap_or_default()
+}

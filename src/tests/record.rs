@@ -1,0 +1,275 @@
+//! Incidents and offenders, in replay.
+
+use std::collections::BTreeMap;
+
+use pulldown_cmark::{Event, Options, Parser, Tag};
+
+use super::*;
+use crate::base::limits::{OFFENDERS_PER_HOUR, OPEN_INCIDENTS_PER_CLUSTER, TIMELINE_POINTS};
+use crate::render::markdown;
+use crate::render::page::{self, Frame};
+use crate::sample::locks::Blocker;
+use crate::sample::xid_status::Outcome;
+use crate::wire::{Incident, Offender, Overview};
+
+fn kinds(incident: &Incident) -> Vec<&str> {
+    incident.findings.iter().map(|finding| finding.kind.as_str()).collect()
+}
+
+fn culprits(incident: &Incident) -> Vec<(i32, bool)> {
+    incident.culprits.iter().map(|culprit| (culprit.pid.unwrap(), culprit.certain.unwrap())).collect()
+}
+
+fn charged(offenders: &[Offender]) -> Vec<String> {
+    offenders.iter().map(|own| format!("{} {} {}", own.kind, own.application, own.seconds)).collect()
+}
+
+impl Replay {
+    #[track_caller]
+    fn only_incident(&self) -> Incident {
+        let mut incidents = self.incidents();
+        assert_eq!(incidents.len(), 1, "{:#?}", incidents.iter().map(kinds).collect::<Vec<_>>());
+        incidents.remove(0)
+    }
+
+    fn queue_behind(&mut self, holder: i32) -> &mut Replay {
+        for waiter in 100..105 {
+            self.session(waiter);
+            self.waits_for(waiter, Blocker::Backend(holder));
+        }
+        self
+    }
+
+    /// With this many transactions a second besides the poll's own, and this many active sessions.
+    fn load(&mut self, seconds: u32, rate: u64, active: i32) -> &mut Replay {
+        self.backends().retain(|backend| backend.pid < 200);
+        (200..200 + active).for_each(|pid| self.session(pid).wait_event.clear());
+        self.polls_with(seconds, |replay| replay.counters().transactions.as_mut().unwrap()[0].1 += rate + 1)
+    }
+}
+
+#[test]
+fn one_transaction_is_one_incident_on_every_node_and_its_outcome_is_kept() {
+    let mut replay = Replay::new();
+    replay.overflow(7).queue_behind(7).add_standby("new").refuse(NodeState::SnapshotPending).polls(130);
+    let open = replay.only_incident();
+    assert_eq!(kinds(&open), ["lock_queue", "standby_blocked", "subxact_overflow"]);
+    assert_eq!(replay.finding(Kind::StandbyBlocked).unwrap().incident.as_ref(), Some(&open.id));
+    assert_eq!(open.title, "Lock queue on primary, caused by application \"app7\"");
+    assert_eq!((culprits(&open), open.end, open.impact.most_sessions_waiting), (vec![(7, true)], None, Some(5)));
+
+    replay.accept().on("primary").commit().sample.outcomes = vec![(Xid(1_000), Outcome::RolledBack)];
+    let end = replay.now.wall;
+    let ended = replay.polls(300).only_incident();
+    assert_eq!((ended.end, ended.interrupted), (Some(end), false));
+    assert_eq!(ended.culprits[0].outcome, Some(Outcome::RolledBack.into()));
+    assert_eq!(ended.timeline.unwrap().last().unwrap().time.duration_since(end).as_secs(), 120);
+}
+
+#[test]
+fn two_roots_at_once_are_two_incidents_even_when_one_is_a_suspect_in_the_other() {
+    let mut replay = Replay::new();
+    let (older, newer) = (replay.writer(6), replay.pause(1).writer(7));
+    replay.verdict(Verdict::OneOf(vec![newer, older])).queue_behind(6).polls(40);
+    let mut found: Vec<_> = replay.incidents().iter().map(culprits).collect();
+    found.sort();
+    assert_eq!(found, [vec![(6, true)], vec![(7, false), (6, false)]]);
+}
+
+#[test]
+fn a_root_that_comes_to_light_later_joins_two_incidents_and_both_ids_still_work() {
+    let mut replay = Replay::new();
+    replay.overflow(7).polls(5).queue_behind(7).sample.blockers.clear();
+    let ids: Vec<_> = replay.polls(45).incidents().into_iter().map(|incident| incident.id).collect();
+    assert_eq!(ids.len(), 2);
+    (100..105).for_each(|waiter| replay.waits_for(waiter, Blocker::Backend(7)));
+    let joined = replay.polls(5).only_incident();
+    assert_eq!((&joined.id, &joined.former_ids[..], joined.findings.len()), (&ids[0], &ids[1..], 2));
+}
+
+#[test]
+fn the_past_names_every_culprit_and_keeps_the_doubt() {
+    let mut replay = Replay::new();
+    replay.overflow(7).polls(40).overflow(8).polls(20).commit().polls(40);
+    let suspects = vec![replay.writer(9), replay.writer(10)];
+    replay.verdict(Verdict::OneOf(suspects)).polls(40).commit().polls(40);
+    let (frame, status) = (Frame { root: "", cluster: None, now: replay.now.wall }, Overview::of(&[replay.snapshot()]));
+    let page = page::status(frame, &status, &replay.history.latest_incidents(None), &[]);
+    for line in ["Who: pid 7 ", "Who: pid 8 ", "Suspect: pid 9 ", "Suspect: pid 10 ", "with 2 suspects"] {
+        assert!(page.contains(line), "{line}");
+    }
+}
+
+#[test]
+fn a_slowdown_is_claimed_only_when_sessions_pile_up() {
+    for (rate, active, slowdown) in [(250, 16, true), (0, 0, false), (0, 3, false), (1_050, 16, false)] {
+        let mut replay = Replay::new();
+        replay.load(200, 0, 0).load(40, 1_050, 2).overflow(7).load(90, rate, active).commit().load(40, 1_050, 2);
+        let impact = replay.only_incident().impact;
+        let rates = (impact.transactions_per_second_before, impact.transactions_per_second_during);
+        assert!((rates.0.unwrap() - 1_050.0).abs() < 50.0 && (rates.1.unwrap() - rate as f32).abs() < 1.0, "{impact:?}");
+        assert_eq!((impact.slowdown, impact.harm().is_empty()), (slowdown, !slowdown));
+    }
+}
+
+#[test]
+fn an_incident_is_not_charged_with_what_another_did_meanwhile() {
+    let mut replay = Replay::with_slot();
+    replay.load(30, 500, 1).overflow(7).load(5, 500, 1).session(6);
+    replay.queue_behind(6).write_wal(1 << 20);
+    let impacts = replay
+        .load(130, 0, 0)
+        .incidents()
+        .into_iter()
+        .map(|own| (own.findings[0].kind.clone(), (own.impact.slowdown, own.impact.most_sessions_waiting)));
+    let expected = [
+        ("lock_queue", (true, Some(5))),
+        ("subxact_overflow", (false, Some(0))),
+        ("walsender_stuck", (false, Some(0))),
+    ];
+    assert_eq!(BTreeMap::from_iter(impacts), expected.map(|(kind, impact)| (kind.to_owned(), impact)).into());
+}
+
+#[test]
+fn what_nobody_measured_is_unknown_and_a_long_timeline_stays_bounded() {
+    let mut replay = Replay::new();
+    replay.overflow(7).load(600, 100, 1).failures(60, NodeState::Unreachable).load(3_000, 100, 1);
+    let incident = replay.only_incident();
+    assert_eq!((incident.impact.transactions_per_second_before, incident.impact.slowdown), (None, false));
+    let timeline = incident.timeline.unwrap();
+    let seconds = |known: bool| -> f32 {
+        timeline.iter().filter(|point| point.active_sessions.is_some() == known).map(|point| point.seconds).sum()
+    };
+    assert_eq!((timeline.len(), seconds(false), seconds(true)), (TIMELINE_POINTS, 60.0, 3_599.0));
+    assert!(timeline.iter().all(|point| point.transactions_per_second.is_none_or(|rate| rate == 100.0)));
+}
+
+#[test]
+fn a_timeline_begins_five_minutes_before_a_transaction_that_took_an_hour_to_matter() {
+    let mut replay = Replay::new();
+    replay.load(900, 500, 1).writer(7);
+    let incident = replay.load(3_610, 100, 9).only_incident();
+    let first = incident.timeline.unwrap()[0];
+    assert!((300.0..700.0).contains(&(incident.start.duration_since(first.time).as_secs_f32() + first.seconds)));
+    assert_eq!((incident.impact.transactions_per_second_before, incident.impact.slowdown), (Some(500.0), true));
+}
+
+#[test]
+fn after_a_restart_an_incident_goes_on_only_while_its_root_is_there() {
+    let mut replay = Replay::new();
+    let before = replay.load(30, 100, 1).overflow(7).load(60, 10, 9).only_incident();
+    assert_eq!(replay.restart(20).load(10, 10, 9).only_incident().end, None);
+    let resumed = replay.load(30, 10, 9).only_incident();
+    assert_eq!((&resumed.id, resumed.start, resumed.end), (&before.id, before.start, None));
+    assert_eq!((resumed.findings.len(), resumed.findings[0].duration_seconds), (1, 119.0));
+    assert_eq!(resumed.impact.transactions_per_second_before, Some(100.0));
+    assert_eq!(replay.finding(Kind::SubxactOverflow).unwrap().incident, Some(before.id));
+
+    let incidents = replay.restart(20).overflow(8).polls(40).incidents();
+    assert_eq!((incidents[0].end, incidents[0].interrupted), (Some(resumed.last_seen), true));
+    assert_eq!([culprits(&incidents[0]), culprits(&incidents[1])], [[(7, true)], [(8, true)]]);
+}
+
+#[test]
+fn after_a_restart_a_node_that_is_still_down_keeps_its_incident_and_one_that_is_back_does_not() {
+    let mut replay = Replay::new();
+    let down = replay.refuse(NodeState::Unreachable).polls(130).only_incident();
+    let still = replay.restart(5).polls(130).only_incident();
+    assert_eq!((&still.id, still.end), (&down.id, None));
+    let over = replay.restart(5).accept().polls(40).only_incident();
+    assert_eq!((over.end, over.interrupted), (Some(still.last_seen), true));
+}
+
+#[test]
+fn a_critical_finding_gets_an_incident_however_many_warnings_have_one() {
+    let mut replay = Replay::new();
+    for number in 0..OPEN_INCIDENTS_PER_CLUSTER + 5 {
+        replay.add_primary(&format!("n{number}")).refuse(NodeState::Unreachable);
+    }
+    replay.polls(125).on("primary").overflow(7).polls(305);
+    assert!(replay.finding(Kind::SubxactOverflow).unwrap().incident.is_some());
+    assert_eq!(replay.incidents().len(), OPEN_INCIDENTS_PER_CLUSTER + 1);
+}
+
+#[test]
+fn each_kind_of_harm_is_charged_to_its_root_and_to_no_victim() {
+    let mut replay = Replay::new();
+    replay.add_standby("standby").set("hot_standby_feedback", "on").session(5).xmin = Some(Xid(900));
+    replay.on("primary").writer(6);
+    replay.sample.near_overflow = vec![6];
+    replay.queue_behind(6).polls(50).commit().sample.near_overflow.clear();
+    replay.overflow(7).polls(20).commit().polls(20);
+    let expected = ["near_overflow app6 50", "lock app6 48", "horizon app5 30", "overflow app7 20"];
+    assert_eq!(charged(&replay.offenders().offenders), expected);
+    let series = replay
+        .node()
+        .offenders
+        .iter()
+        .map(|(kind, origin, time)| format!("{kind} {} {}", origin.application, time.as_secs()));
+    assert!(series.clone().count() == 4 && series.into_iter().all(|series| expected.contains(&&*series)));
+}
+
+#[test]
+fn a_suspect_is_never_charged_as_an_offender_and_time_unwatched_is_charged_to_nobody() {
+    let mut replay = Replay::new();
+    let suspects = vec![replay.writer(6), replay.writer(7)];
+    replay.verdict(Verdict::OneOf(suspects)).polls(5).pause(40).polls(5);
+    let list = replay.offenders();
+    assert_eq!(charged(&list.offenders), ["overflow other 10"]);
+    assert_eq!(charged(&list.suspects), ["overflow app6 10", "overflow app7 10"]);
+    assert_eq!(replay.node().offenders.len(), 1);
+}
+
+#[test]
+fn names_that_never_repeat_grow_nothing_and_lose_no_time() {
+    let (mut replay, mut pid) = (Replay::new(), 1_000);
+    replay.polls_with(3_000, |replay| {
+        pid += 1;
+        replay.overflow(if pid > 3_000 && pid % 5 == 0 { 7 } else { pid });
+    });
+    let offenders = replay.offenders().offenders;
+    assert_eq!(offenders.len(), OFFENDERS_PER_HOUR + 1);
+    assert_eq!(offenders.iter().map(|offender| offender.seconds).sum::<f64>(), 3_000.0);
+    assert_eq!(charged(&offenders[1..2]), ["overflow app7 200"]);
+}
+
+#[test]
+fn text_from_a_database_stays_text_in_the_report() {
+    const TEXT: &str = "a|b <img src=x> [c](http://d) *e* _f_ `g` ```` &amp; www.h.example ~~i~~ \\";
+    let mut replay = Replay::new();
+    let culprit = replay.overflow(7).backend(7);
+    (culprit.application, culprit.query, culprit.tags) =
+        (TEXT.into(), Some(TEXT.into()), [("k".into(), TEXT.into())].into());
+    let incidents = replay.polls(40).incidents();
+    let (since, offenders) = (replay.now.wall, replay.offenders().offenders);
+    let period = markdown::Period {
+        cluster: None,
+        since,
+        until: since,
+        incidents,
+        more: false,
+        offenders,
+        suspects: Vec::new(),
+        caveat: None,
+    };
+    for report in [markdown::incident(&period.incidents[0]), markdown::period(&period)] {
+        let mut text = String::new();
+        for event in Parser::new_ext(
+            &report,
+            Options::all() - Options::ENABLE_SMART_PUNCTUATION - Options::ENABLE_HEADING_ATTRIBUTES,
+        ) {
+            match event {
+                Event::Text(part) => text += &part,
+                Event::Start(Tag::Link { .. } | Tag::Image { .. } | Tag::Emphasis | Tag::Strikethrough) => {
+                    panic!("{event:?}")
+                }
+                Event::Start(_) | Event::End(_) => {}
+                other => panic!("{other:?}\n{report}"),
+            }
+        }
+        assert!(
+            text.matches(TEXT).count() >= 5 && text.matches(TEXT).count() == report.matches("img src").count(),
+            "{report}"
+        );
+    }
+}

@@ -1,0 +1,215 @@
+//! The past: episodes and incidents.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Culprit, Word};
+use crate::findings::{self, Severity, Timeline};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Episode {
+    pub cluster: String,
+    pub node: String,
+    pub kind: String,
+    pub subject: String,
+    pub severity: Option<Word<Severity>>,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub duration_seconds: f64,
+    pub summary: String,
+    pub peaks: BTreeMap<String, f64>,
+    pub culprits: Vec<Culprit>,
+    #[serde(default)]
+    pub chain: Vec<String>,
+    #[serde(default)]
+    pub victims: Option<u64>,
+}
+
+/// `/api/v1/incidents`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct IncidentList {
+    /// Newest first.
+    pub incidents: Vec<Incident>,
+    /// There are older ones than the limit let through.
+    #[serde(default)]
+    pub more: bool,
+    /// Why some may be missing.
+    #[serde(default)]
+    pub caveat: Option<String>,
+}
+
+impl IncidentList {
+    /// With those of `other` that it lacks.
+    pub fn with(mut self, mut other: IncidentList) -> IncidentList {
+        other.incidents.retain(|theirs| self.incidents.iter().all(|own| own.id != theirs.id));
+        self.incidents.extend(other.incidents);
+        self.incidents.sort_by_key(|incident| std::cmp::Reverse(incident.start));
+        IncidentList { caveat: self.caveat.or(other.caveat), ..self }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Incident {
+    pub id: String,
+    pub cluster: String,
+    pub title: String,
+    pub severity: Word<Severity>,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub last_seen: Timestamp,
+    /// The exporter stopped watching while it was open, so `end` is only when it was last seen.
+    #[serde(default)]
+    pub interrupted: bool,
+    /// The worst first.
+    pub findings: Vec<Episode>,
+    #[serde(default)]
+    pub findings_omitted: usize,
+    pub culprits: Vec<Culprit>,
+    pub impact: Impact,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_ids: Vec<String>,
+    /// Of the node in `impact`. Lists leave it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Vec<Point>>,
+}
+
+/// What is unknown is null.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Impact {
+    pub node: Option<String>,
+    pub slowdown: bool,
+    /// The figures are the node's, and are not put down to this incident.
+    pub unrelated: bool,
+    pub transactions_per_second_before: Option<f32>,
+    pub transactions_per_second_during: Option<f32>,
+    pub active_sessions_before: Option<f32>,
+    pub active_sessions_during: Option<f32>,
+    pub most_sessions_waiting: Option<u32>,
+    pub dead_rows: Option<u64>,
+}
+
+/// The `seconds` that end at `time`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Point {
+    pub time: Timestamp,
+    pub seconds: f32,
+    pub transactions_per_second: Option<f32>,
+    pub active_sessions: Option<f32>,
+    pub waiting_sessions: Option<u32>,
+    pub dead_rows: Option<u64>,
+}
+
+fn rounded(figure: f32) -> f32 {
+    (figure * 100.0).round() / 100.0
+}
+
+impl From<&findings::Episode> for Episode {
+    fn from(episode: &findings::Episode) -> Episode {
+        Episode {
+            cluster: episode.cluster.clone(),
+            node: episode.node.clone(),
+            kind: episode.kind.clone(),
+            subject: episode.subject.clone(),
+            severity: episode.severity.map(Word::from),
+            start: episode.start,
+            end: episode.end,
+            duration_seconds: episode.duration_seconds,
+            summary: episode.summary.clone(),
+            peaks: episode.peaks.clone(),
+            culprits: episode.culprits.iter().map(Culprit::from).collect(),
+            chain: episode.chain.clone(),
+            victims: episode.victims,
+        }
+    }
+}
+
+impl From<&Episode> for findings::Episode {
+    fn from(stored: &Episode) -> findings::Episode {
+        let mut episode =
+            findings::Episode::new((&stored.cluster, &stored.node), &stored.kind, &stored.subject, stored.start);
+        episode.severity = stored.severity.as_ref().and_then(Word::known);
+        (episode.end, episode.duration_seconds) = (stored.end, stored.duration_seconds);
+        (episode.summary, episode.chain) = (stored.summary.clone(), stored.chain.clone());
+        (episode.peaks, episode.victims) = (stored.peaks.clone(), stored.victims);
+        episode.culprits = stored.culprits.iter().map(Into::into).collect();
+        episode
+    }
+}
+
+impl From<&findings::Point> for Point {
+    fn from(point: &findings::Point) -> Point {
+        Point {
+            time: point.time,
+            seconds: rounded(point.seconds),
+            transactions_per_second: point.transactions_per_second.map(rounded),
+            active_sessions: point.active_sessions.map(rounded),
+            waiting_sessions: point.waiting_sessions,
+            dead_rows: point.dead_rows,
+        }
+    }
+}
+
+impl From<&Point> for findings::Point {
+    fn from(point: &Point) -> findings::Point {
+        let &Point { time, seconds, transactions_per_second, active_sessions, waiting_sessions, dead_rows } = point;
+        findings::Point { time, seconds, transactions_per_second, active_sessions, waiting_sessions, dead_rows }
+    }
+}
+
+impl From<&findings::Incident> for Incident {
+    fn from(incident: &findings::Incident) -> Incident {
+        let (node, impact, timeline) = match incident.impact() {
+            Some((node, impact, timeline)) => (Some(node.into()), impact, timeline.0.iter().map(Point::from).collect()),
+            None => Default::default(),
+        };
+        Incident {
+            id: incident.id.clone(),
+            cluster: incident.cluster.clone(),
+            title: incident.title(),
+            severity: incident.severity().into(),
+            start: incident.start,
+            end: incident.end,
+            last_seen: incident.end.unwrap_or(incident.last_seen),
+            interrupted: incident.interrupted && incident.end.is_some(),
+            findings: incident.ranked_findings().into_iter().map(Episode::from).collect(),
+            findings_omitted: incident.findings_omitted,
+            culprits: incident.culprits().iter().map(Culprit::from).collect(),
+            impact: Impact {
+                node,
+                slowdown: impact.slowdown,
+                unrelated: impact.unrelated,
+                transactions_per_second_before: impact.transactions_per_second_before.map(rounded),
+                transactions_per_second_during: impact.transactions_per_second_during.map(rounded),
+                active_sessions_before: impact.active_sessions_before.map(rounded),
+                active_sessions_during: impact.active_sessions_during.map(rounded),
+                most_sessions_waiting: impact.most_sessions_waiting,
+                dead_rows: incident.dead_rows,
+            },
+            former_ids: incident.former_ids.clone(),
+            timeline: Some(timeline),
+        }
+    }
+}
+
+impl From<&Incident> for findings::Incident {
+    fn from(stored: &Incident) -> findings::Incident {
+        let timeline = Timeline(stored.timeline.iter().flatten().map(Into::into).collect());
+        findings::Incident {
+            id: stored.id.clone(),
+            former_ids: stored.former_ids.clone(),
+            cluster: stored.cluster.clone(),
+            start: stored.start,
+            end: stored.end,
+            last_seen: stored.last_seen,
+            interrupted: stored.interrupted,
+            findings: stored.findings.iter().map(Into::into).collect(),
+            findings_omitted: stored.findings_omitted,
+            dead_rows: stored.impact.dead_rows,
+            overshadowed: stored.impact.unrelated,
+            timelines: stored.impact.node.clone().map(|node| (node, timeline)).into_iter().collect(),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Who does harm, when no single transaction lasts long enough to be a finding.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use lab::{Exporter, Node, Process, Signal, config_for, eventually, newest, on_oldest_and_newest, overflow_sql, run};
+use rand::prelude::*;
+use serde_json::Value;
+
+fn of_kind(exporter: &Exporter, kind: &str) -> Vec<Value> {
+    exporter.offenders().into_iter().filter(|offender| offender["kind"] == kind).collect()
+}
+
+#[test]
+fn three_applications_that_overflow_briefly_are_ranked_by_their_true_time() {
+    on_oldest_and_newest(|major| {
+        let primary = Node::primary(major);
+        let exporter = Exporter::watch(&[&primary], "poll_interval=200ms");
+        let _bystanders =
+            primary.pgbench_with(&["-R", "50", "-T", "120"], "BEGIN;\nSAVEPOINT s;\nINSERT INTO t VALUES (1);\nEND;");
+        let (mut random, mut truth) = (StdRng::seed_from_u64(1), [Duration::ZERO; 3]);
+        let mut sessions = ["billing", "import", "trigger"].map(|name| primary.session(name));
+        for turn in [0, 1, 0, 2, 0, 1, 0].repeat(7) {
+            let (least, most) = [(200, 500), (100, 400), (50, 200)][turn];
+            sessions[turn].run("BEGIN").run(&overflow_sql(70));
+            let began = Instant::now();
+            std::thread::sleep(Duration::from_millis(random.random_range(least..most)));
+            sessions[turn].run("COMMIT");
+            truth[turn] += began.elapsed();
+            std::thread::sleep(Duration::from_millis(random.random_range(0..100)));
+        }
+        let (metrics, offenders) = (exporter.after_polls(1), of_kind(&exporter, "overflow"));
+        let named: Vec<_> = offenders.iter().filter(|offender| offender["application"] != "other").collect();
+        assert_eq!(
+            named.iter().map(|offender| &offender["application"]).collect::<Vec<_>>(),
+            ["billing", "import", "trigger"]
+        );
+        let seconds =
+            metrics.value("offender_seconds_total kind=overflow application=billing user=app database=postgres");
+        println!("billing: {seconds:.1} s of {:.1} s", truth[0].as_secs_f64());
+        assert!((seconds / truth[0].as_secs_f64() - 1.0).abs() < 0.3, "{seconds} s, but truly {truth:?}");
+        assert!(
+            (named[0]["seconds"].as_f64().unwrap() - seconds).abs() < 0.01 && named[0]["clients"][0] == "127.0.0.1"
+        );
+        // Without query_text.
+        let everything =
+            ["/api/v1/offenders", "/offenders", "/api/v1/episodes"].map(|path| exporter.get(path).1).concat();
+        assert!(!everything.contains("INSERT") && exporter.get("/").1.contains("billing"));
+    });
+}
+
+#[test]
+fn with_orms_that_give_no_name_their_statements_and_tags_tell_them_apart() {
+    let primary = Node::primary(newest());
+    let exporter = Exporter::with_config(&format!("query_text = true\n{}", config_for(&[&primary], "")));
+    let _programs = ["with_django.py", "with_sqlalchemy.py"].map(|file| {
+        let mut python = Command::new(lab::program("orms"));
+        python
+            .arg(lab::repository().join("tests/postgres/programs").join(file))
+            .args([primary.host, &primary.port.to_string()]);
+        Process::spawn(&mut python, &primary.folder.join(&format!("{file}.log")), Signal::SIGKILL)
+    });
+    let offender = eventually("both frameworks and the tags", || {
+        let offender = of_kind(&exporter, "overflow").into_iter().find(|own| own["user"] == "app").unwrap_or_default();
+        let shows = |key: &str, value: &str| {
+            offender["code_paths"].as_array().into_iter().flatten().any(|path| path[key].to_string().contains(value))
+        };
+        let is_told = shows("framework", "Django") && shows("framework", "SQLAlchemy") && shows("tags", "upload");
+        if is_told { Ok(offender) } else { Err(format!("{offender:#}")) }
+    });
+    assert_eq!((&offender["application"], &offender["tags"]["controller"]), (&"".into(), &"import".into()));
+    let report = run(&["report", "--url", &exporter.url("")]).stdout;
+    assert!(
+        ["no application name", "suggests Django", "suggests SQLAlchemy", "route=upload"]
+            .iter()
+            .all(|text| report.contains(text)),
+        "{report}"
+    );
+}
+
+#[test]
+fn from_17_near_overflows_old_pins_and_queues_are_charged_to_their_roots_alone() {
+    let primary = Node::primary(newest());
+    let exporter = Exporter::watch(&[&primary], "horizon_after=2s");
+    let _hot_row = {
+        primary.run("INSERT INTO t VALUES (-1)");
+        primary.pgbench(8, "UPDATE t SET i = -1 WHERE i = -1;")
+    };
+    let (mut report, mut near, mut modest) =
+        (primary.session("report"), primary.session("near"), primary.session("modest"));
+    report.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM elsewhere");
+    let _migration = primary.waiting_crowd("migration", 1, "ALTER TABLE elsewhere ADD j int", "relation");
+    let _readers = primary.waiting_crowd("web", 5, "SELECT FROM elsewhere", "relation");
+    exporter.until_present("offender_seconds_total kind=horizon");
+    exporter.until("a near overflow", |_| {
+        near.run("BEGIN").run(&overflow_sql(48));
+        modest.run("BEGIN").run(&overflow_sql(47));
+        let seen = exporter.after_polls(1).has("offender_seconds_total kind=near_overflow");
+        near.run("COMMIT");
+        modest.run("COMMIT");
+        seen && exporter.metrics().has("offender_seconds_total kind=lock")
+    });
+    let metrics = exporter.metrics();
+    let series = metrics.select("offender_seconds_total");
+    let charged: Vec<_> =
+        series.iter().map(|(labels, _)| format!("{} {}", labels["kind"], labels["application"])).collect();
+    assert_eq!(charged, ["near_overflow near", "horizon report", "lock report"]);
+}
