@@ -39,7 +39,7 @@ route:
 
     # The exporter itself: one ticket, however many clusters it serves.
     - matchers:
-        - alertname =~ "PgxactExporterAbsent|PgxactExporterStale|PgxactReloadFailed"
+        - alertname =~ "PgxactExporterAbsent|PgxactExporterStale|PgxactReloadFailed|PgxactStoreFailing"
       group_by: [cluster, alertname]
 
     - matchers: [severity = "critical"]

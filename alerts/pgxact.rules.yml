@@ -643,7 +643,7 @@ groups:
             {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
             /runbooks/PgxactExporterAbsent
 
-      # These two are about one process. With /sd it has an instance per cluster, so `exporter` is its host and port.
+      # These three are about one process. With /sd it has an instance per cluster, so `exporter` is its host and port.
       - alert: PgxactExporterStale
         expr: |
           max without (instance, pg_node) (
@@ -673,3 +673,25 @@ groups:
             It runs on with the last valid configuration, and would not survive a restart. Its log and
             `pgxact-exporter check-config` give the error.
           runbook_url: http://{{ $labels.exporter }}/runbooks/PgxactReloadFailed
+
+      # The value is 0 while writes fail, and otherwise the number of damaged files.
+      - alert: PgxactStoreFailing
+        expr: |
+          min without (instance) (
+            label_replace(pgxact_store_healthy, "exporter", "$1", "instance", "([^/]*).*")
+          ) == 0
+          or max without (instance) (
+            label_replace(pgxact_store_damaged_files, "exporter", "$1", "instance", "([^/]*).*")
+          ) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Exporter {{ $labels.exporter }}
+            {{ if gt $value 0.0 }}found its record of incidents damaged{{ else }}cannot write its record of incidents{{ end }}
+          description: >-
+            {{ if gt $value 0.0 }}It has begun a new record. Damaged files to remove from its folder: {{ $value }}.
+            {{- else }}New incidents wait in memory, and a restart would lose them. The exporter's log gives the reason.
+            {{- end }} Polls and alerts go on.
+          runbook_url: http://{{ $labels.exporter }}/runbooks/PgxactStoreFailing

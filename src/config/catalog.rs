@@ -7,8 +7,12 @@ use std::time::Duration;
 use super::declare::{catalog, runbook};
 
 /// Of the alerts that are about the exporter, and have no finding.
-pub const EXPORTER_RUNBOOKS: [(&str, &str); 3] =
-    [runbook!("PgxactExporterAbsent"), runbook!("PgxactExporterStale"), runbook!("PgxactReloadFailed")];
+pub const EXPORTER_RUNBOOKS: [(&str, &str); 4] = [
+    runbook!("PgxactExporterAbsent"),
+    runbook!("PgxactExporterStale"),
+    runbook!("PgxactReloadFailed"),
+    runbook!("PgxactStoreFailing"),
+];
 
 impl Kind {
     pub fn named(label: &str) -> Option<Kind> {
