@@ -26,11 +26,15 @@ services:
     build:
       context: ..
       dockerfile: deploy/Containerfile
-    command: [--config.file, /etc/pgxact-exporter/config.toml, --web.listen-address, ":10187"]
+    command:
+      - --config.file=/etc/pgxact-exporter/config.toml
+      - --web.listen-address=:10187
+      - --storage.path=/var/lib/pgxact-exporter/store
     secrets: [pgxact_password]
     volumes:
       # The folder: a mounted file goes stale when an editor replaces it.
       - ./compose/exporter:/etc/pgxact-exporter:ro
+      - exporter:/var/lib/pgxact-exporter
     ports: ["127.0.0.1:10187:10187"]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
@@ -70,5 +74,6 @@ secrets:
   grafana_password: {environment: GRAFANA_PASSWORD}
 
 volumes:
+  exporter:
   postgres:
   prometheus:

@@ -19,16 +19,29 @@ fn cargo(arguments: &[&str]) -> Command {
     cargo
 }
 
-fn assert_watches(binary: &Path, config: Option<&Path>, primary: &Node) {
+fn by_hand(binary: &Path, primary: &Node) -> Command {
     let mut command = Command::new(binary);
-    match config {
-        Some(config) => command.arg("--config.file").arg(config),
-        None => command.args(["--dsn", &primary.dsn()]),
-    };
+    command.args(["--dsn", &primary.dsn()]);
+    command
+}
+
+/// The installed unit's command line with its variables, and with its paths moved under `root`.
+fn as_the_unit_starts_it(root: &Path) -> Command {
+    let unit = std::fs::read_to_string(root.join("usr/lib/systemd/system/pgxact-exporter.service")).unwrap();
+    let setting = |key: &str| unit.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    let line = setting("ExecStart=").replace("$STORAGE", setting("Environment=STORAGE=")).replace("$ARGS", "");
+    let mut words = line.split_whitespace().map(|word| word.replacen('/', &format!("{}/", root.display()), 1));
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
+
+fn assert_watches(mut command: Command) -> Exporter {
     command.current_dir("/");
     let exporter = Exporter::start(command, Folder::create());
     exporter.until_value("subxact_overflowed", 1.0);
     assert_eq!([exporter.get("/").0, exporter.get("/runbooks/PgxactSubxactOverflow").0], [200, 200]);
+    exporter
 }
 
 #[test]
@@ -50,7 +63,7 @@ fn from_git_from_the_crate_archive_and_from_the_debian_package() {
     }
     let url = format!("file://{}", path("repository"));
     succeed(cargo(&["install", "--debug", "--git", &url, "--root", &path("git"), "pgxact-exporter"]).current_dir("/"));
-    assert_watches(&folder.join("git/bin/pgxact-exporter"), None, &primary);
+    assert_watches(by_hand(&folder.join("git/bin/pgxact-exporter"), &primary));
 
     succeed(cargo(&["package", "--allow-dirty", "--no-verify", "-p", "pgxact-exporter"]).current_dir(repository()));
     let name = concat!("pgxact-exporter-", env!("CARGO_PKG_VERSION"));
@@ -61,7 +74,7 @@ fn from_git_from_the_crate_archive_and_from_the_debian_package() {
         &path(""),
     ]));
     succeed(cargo(&["install", "--debug", "--path", &path(name), "--root", &path("crate")]).current_dir("/"));
-    assert_watches(&folder.join("crate/bin/pgxact-exporter"), None, &primary);
+    assert_watches(by_hand(&folder.join("crate/bin/pgxact-exporter"), &primary));
 
     let built = succeed(
         Command::new(repository().join("deploy/debian/build")).args([&path("crate/bin/pgxact-exporter"), &path("")]),
@@ -77,21 +90,25 @@ fn from_git_from_the_crate_archive_and_from_the_debian_package() {
         unpacked.display(),
         std::env::consts::ARCH
     );
-    let mut dpkg = Command::new("dpkg");
-    dpkg.env("PATH", programs)
-        .env("LD_LIBRARY_PATH", libraries)
-        .args([format!("--root={}", path("root")), format!("--log={}", path("dpkg.log"))]);
-    succeed(dpkg.args([
-        "--force-script-chrootless",
-        "--force-depends",
-        "--force-not-root",
-        "-i",
-        built.lines().last().unwrap(),
-    ]));
+    let dpkg = |action: &str, package: &str| {
+        succeed(
+            Command::new("dpkg")
+                .env("PATH", &programs)
+                .env("LD_LIBRARY_PATH", &libraries)
+                .args([format!("--root={}", path("root")), format!("--log={}", path("dpkg.log"))])
+                .args(["--force-script-chrootless", "--force-depends", "--force-not-root", action, package]),
+        )
+    };
+    dpkg("--install", built.lines().last().unwrap());
     assert!(folder.read("root/etc/passwd").contains("pgxact"));
 
     let config = "root/etc/pgxact-exporter/config.toml";
     let here = format!("host={} port={}", primary.folder.path().display(), primary.port);
-    let config = folder.write(config, folder.read(config).replace("host=/var/run/postgresql port=5432", &here));
-    assert_watches(&folder.join("root/usr/bin/pgxact-exporter"), Some(&config), &primary);
+    folder.write(config, folder.read(config).replace("host=/var/run/postgresql port=5432", &here));
+    assert_watches(as_the_unit_starts_it(&folder.join("root"))).until_value("store_healthy", 1.0);
+
+    let store = folder.join("root/var/lib/pgxact-exporter");
+    assert!(store.join("incidents.sqlite").exists());
+    dpkg("--purge", "pgxact-exporter");
+    assert!(!store.exists(), "a purge must know every file that the store makes");
 }

@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One Deployment and one Service per shard. Each cluster belongs to one shard.
+# One Deployment (with storage, a StatefulSet) and one Service per shard. Each cluster belongs to one shard.
 shards: 1
 # Copies of each shard. Every copy polls all the shard's nodes. From 2 on, each shard has a PodDisruptionBudget.
 replicas: 1
@@ -38,6 +38,18 @@ webConfig:
   # What that file turns on, for the probes and the ServiceMonitor: http, https, or mtls if it requires client
   # certificates. The kubelet has none, so with mtls the probes only open a connection.
   protocol: http
+
+# Keeps incidents and offender totals across restarts. Each shard is then a StatefulSet, and each pod has its own claim.
+storage:
+  enabled: false
+  retention: 30d
+  # The store's own limit. Keep it well below volumeSize: a damaged file that is set aside needs room too.
+  size: 256MiB
+  # Kubernetes lets no upgrade change these two. Choose a class with block or local volumes, not a network file system.
+  volumeSize: 1Gi
+  storageClassName: ""  # default: the cluster's
+  # A PersistentVolumeClaim to use in place of a new one. It serves one pod, so shards and replicas must be 1.
+  existingClaim: ""
 
 log:
   level: info
@@ -81,7 +93,8 @@ podSecurityContext:
   runAsNonRoot: true
   runAsUser: 10187
   runAsGroup: 10187
-  fsGroup: 10187  # lets the exporter read the mounted Secrets
+  fsGroup: 10187  # lets the exporter read the mounted Secrets, and write its volume
+  fsGroupChangePolicy: OnRootMismatch  # or each start would open the store's files to the group
   seccompProfile:
     type: RuntimeDefault
 securityContext:

@@ -32,6 +32,7 @@ secrets:
   - name: pgxact-password
   - {name: orders-ca, keys: [ca.crt], optional: true}
 webConfig: {secretName: pgxact-web, protocol: https}
+storage: {enabled: true, retention: 90d, size: 1GiB, volumeSize: 4Gi, storageClassName: ssd}
 log: {level: debug, format: json}
 
 serviceMonitor:

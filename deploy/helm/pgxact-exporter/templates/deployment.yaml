@@ -1,19 +1,46 @@
 {{- $shards := int .Values.shards }}
+{{- /* An upgrade with --reuse-values has no defaults for values that are newer than its release. */}}
+{{- $storage := .Values.storage | default dict }}
+{{- if and $storage.enabled $storage.existingClaim (or (gt $shards 1) (gt (int .Values.replicas) 1)) }}
+{{- fail "storage.existingClaim serves one pod: set shards and replicas to 1, or let the chart make the claims" }}
+{{- end }}
 {{- range $shard := until $shards }}
 {{- with $ }}
+{{- $name := printf "%s-%d" (include "pgxact.fullname" .) $shard }}
+{{- if and $storage.enabled (gt (len $name) 52) }}
+{{- fail (printf "a StatefulSet named %s, with over 52 characters, could start no pod: set fullnameOverride" $name) }}
+{{- end }}
 {{- $selector := include "pgxact.shardSelector" (list . $shard) }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ if $storage.enabled }}StatefulSet{{ else }}Deployment{{ end }}
 metadata:
-  name: {{ include "pgxact.fullname" . }}-{{ $shard }}
+  name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "pgxact.labels" . | nindent 4 }}
 spec:
   replicas: {{ int .Values.replicas }}
+  {{- if $storage.enabled }}
+  {{- /* A store admits one process. A StatefulSet ends each pod before it starts the one that takes over its claim. */}}
+  serviceName: {{ $name }}
+  podManagementPolicy: Parallel
+  {{- if not $storage.existingClaim }}
+  volumeClaimTemplates:
+    {{- /* No version labels: an upgrade cannot change this template. */}}
+    - metadata: {name: store}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with $storage.storageClassName }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ quote $storage.volumeSize }}}
+  {{- end }}
+  {{- else }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  {{- end }}
   # Long enough for Prometheus to scrape a new pod before the old one goes.
   minReadySeconds: 30
   selector:
@@ -65,6 +92,12 @@ spec:
             {{- if .Values.webConfig.secretName }}
             - --web.config.file=/etc/pgxact-exporter/web/web-config.yml
             {{- end }}
+            {{- if $storage.enabled }}
+            {{- /* The volume's top folder belongs to root, so the exporter makes a private one inside it. */}}
+            - --storage.path=/var/lib/pgxact-exporter/store
+            - --storage.retention={{ $storage.retention }}
+            - --storage.size={{ $storage.size }}
+            {{- end }}
           {{- with .Values.extraEnv }}
           env:
             {{- toYaml . | nindent 12 }}
@@ -93,6 +126,9 @@ spec:
             {{- if .Values.webConfig.secretName }}
             - {name: web, mountPath: /etc/pgxact-exporter/web, readOnly: true}
             {{- end }}
+            {{- if $storage.enabled }}
+            - {name: store, mountPath: /var/lib/pgxact-exporter}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -119,6 +155,10 @@ spec:
         {{- with .Values.webConfig.secretName }}
         - name: web
           secret: {secretName: {{ quote . }}, defaultMode: {{ 0440 }}}
+        {{- end }}
+        {{- if and $storage.enabled $storage.existingClaim }}
+        - name: store
+          persistentVolumeClaim: {claimName: {{ quote $storage.existingClaim }}}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
