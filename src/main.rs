@@ -1,6 +1,7 @@
 //! A Prometheus exporter for the PostgreSQL failures in which one transaction harms a whole cluster.
 //! docs/architecture.md is the map.
 
+mod audit;
 mod base;
 mod cli;
 mod config;

@@ -16,6 +16,10 @@ pub const NAME_BYTES: usize = 256;
 /// One message from a server. A row holds at most one query, which the server cuts at 1 MiB.
 pub const MESSAGE_BYTES: usize = 2 << 20;
 pub const ROWS_PER_STATEMENT: usize = 300_000;
+/// What `audit` reads: functions, one function's body, and roles that can log in.
+pub const FUNCTIONS_PER_DATABASE: usize = 200_000;
+pub const FUNCTION_BYTES: usize = 8 << 20;
+pub const ROLES_PER_NODE: usize = 100_000;
 pub const NAMES_PER_NODE: usize = 1_000;
 /// Whose rows and transactions are counted.
 pub const DATABASES_PER_NODE: usize = 10_000;

@@ -66,6 +66,16 @@ pub fn sql_identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// An identifier for exactly this name from a server, on one line. `None` unless it is UTF-8.
+pub fn exact_identifier(name: &[u8]) -> Option<String> {
+    let quoted = sql_identifier(str::from_utf8(name).ok()?);
+    if !quoted.contains(is_disruptive) {
+        return Some(quoted);
+    }
+    let escape = |c: char| if c == '\\' || is_disruptive(c) { format!("\\{:04x}", u32::from(c)) } else { c.into() };
+    Some(format!("U&{}", quoted.chars().map(escape).collect::<String>()))
+}
+
 /// The two largest units, as in `1h 5m`.
 pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs();

@@ -138,6 +138,14 @@ pub enum Command {
     },
     /// Print the day's incidents and top offenders, or one incident, as Markdown
     Report(Report),
+    /// List what could cause the next incident, with each fix. Exits 0 no risk, 1 some, 3 none but not all was read
+    Audit {
+        #[command(flatten)]
+        source: Source,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Validate configuration files, without a network or any secret. Exits 0 or 64
     CheckConfig {
         /// The TOML file that lists clusters and their nodes

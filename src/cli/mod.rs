@@ -1,6 +1,7 @@
 //! From arguments to an exit code.
 
 mod args;
+mod audit;
 mod check;
 mod observer;
 mod preflight;
@@ -50,7 +51,10 @@ pub fn main() -> ExitCode {
         }
     };
     // Under the plugin convention that `check` follows, 1 would mean a warning.
-    let system = if matches!(cli.command, Some(Command::Check { .. } | Command::Preflight { .. })) { 3 } else { 1 };
+    let system = match cli.command {
+        Some(Command::Check { .. } | Command::Preflight { .. } | Command::Audit { .. }) => 3,
+        _ => 1,
+    };
     let (code, message) = match run(cli) {
         Ok(code) => return code.into(),
         Err(Error::Usage(message)) => (USAGE, message),
@@ -67,6 +71,7 @@ fn run(cli: Cli) -> Result<u8, Error> {
         Some(Command::Check { question, window }) => return block_on(check::run(question, window)),
         Some(Command::Preflight { question, wait }) => return block_on(preflight::run(question, wait)),
         Some(Command::Report(question)) => return block_on(report::run(question)),
+        Some(Command::Audit { source, json }) => return block_on(audit::run(source, json)),
         Some(Command::CheckConfig { config_file, web_file }) => generated = check_config(config_file, web_file)?.into(),
         Some(Command::SetupSql { role, helper, quiet_log }) => {
             generated = setup_sql::script(&role, helper, quiet_log).into()

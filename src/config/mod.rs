@@ -12,6 +12,7 @@ mod table;
 mod tests;
 mod thresholds;
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,7 +27,7 @@ pub use shard::Shard;
 pub use source::from_dsns;
 pub use table::{checked_name, parse_duration, shown_key};
 
-use crate::pg::Target;
+use crate::pg::{Host, Target};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -70,6 +71,19 @@ impl Cluster {
     /// Clear polls that end even a long streak.
     pub fn polls_to_resolve(&self) -> u32 {
         self.thresholds.resolve_after.div_duration_f64(self.poll_interval) as u32
+    }
+}
+
+impl Discovery {
+    /// The node at this address. `listed_by` is the DNS name that gave it, if one did.
+    pub fn node(&self, ip: IpAddr, listed_by: Option<&str>) -> Node {
+        let mut target = self.target.clone();
+        let name = match target.host {
+            Host::Tcp { name, .. } => name,
+            Host::Socket(_) => listed_by.or(self.dns.first().map(String::as_str)).map_or(ip.to_string(), String::from),
+        };
+        target.host = Host::Tcp { name, address: Some(ip) };
+        Node { name: SocketAddr::new(ip, target.port).to_string().into(), target, replication_name: None }
     }
 }
 

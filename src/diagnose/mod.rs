@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 
 use strum::VariantArray;
 
+pub use advice::{Advice, say};
 pub use cause::{Subscribers, Subscriptions};
 pub use nodes::Nodes;
 pub use scene::Scene;

@@ -1,5 +1,7 @@
 //! `check` and `preflight` for a person.
 
+mod audit;
+
 use std::io::IsTerminal;
 
 use crate::findings::Outlook;

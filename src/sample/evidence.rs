@@ -62,6 +62,14 @@ pub struct Answer {
     pub asked: Option<Instant>,
 }
 
+impl Answer {
+    /// Whether one bulk GRANT here could stall a logical sender on PostgreSQL 13.
+    pub fn may_stall_decoding(&self) -> bool {
+        const MANY_RELATIONS: u64 = 2_000;
+        self.pathman || self.relations >= MANY_RELATIONS
+    }
+}
+
 pub type Evidence = HashMap<Inspection, Answer>;
 
 impl Topic {

@@ -9,7 +9,7 @@ fn a_bad_config_exits_64_with_one_message_from_the_daemon_and_from_check_config(
     let folder = Folder::create();
     let path = folder.write("my config.toml", format!("poll_interval = '5M'\n{}", absent_node(&Port::claim())));
     let path = path.to_str().unwrap();
-    for command in [&[][..], &["check-config"], &["check"], &["preflight"]] {
+    for command in [&[][..], &["check-config"], &["check"], &["preflight"], &["audit"]] {
         let output = run(&[command, &["--config.file", path]].concat());
         assert_eq!(output.code, 64);
         assert!(output.stderr.starts_with(&format!("error: {path}: poll_interval: M means months")), "{output:?}");

@@ -1,6 +1,7 @@
 //! Incidents staged on real servers, and watched as a plain `pg_monitor` role.
 
 mod advice;
+mod audit;
 mod blocked_standby;
 mod busy;
 mod commands;

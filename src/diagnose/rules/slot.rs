@@ -12,7 +12,6 @@ use crate::sample::evidence::{Inspection, Topic};
 use crate::signals::walsender::{Forecast, Manager, SenderView, State};
 
 const NEAR: Duration = Duration::from_secs(3_600);
-const MANY_RELATIONS: u64 = 2_000;
 
 pub fn at_risk(scene: &Scene<'_>) -> Judgement {
     let sample = scene.sample()?;
@@ -79,7 +78,7 @@ pub fn decode_stall_risk(scene: &Scene<'_>) -> Judgement {
         let slot = slot_of(sample, sender).filter(|slot| !slot.lost)?;
         let answer = scene
             .inspect(Inspection { database: slot.database?, topic: Topic::Size })
-            .filter(|answer| answer.pathman || answer.relations >= MANY_RELATIONS)?;
+            .filter(|answer| answer.may_stall_decoding())?;
         let summary = format!(
             "Slot \"{}\" decodes a database with {} relations{}. On PostgreSQL 13, one bulk GRANT or DDL transaction can stall it for hours.",
             slot.name,

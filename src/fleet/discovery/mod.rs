@@ -151,11 +151,5 @@ fn is_alive(node: &NodeSnapshot) -> bool {
 }
 
 fn discovered(settings: &Discovery, ip: IpAddr, found: &Found) -> Node {
-    let mut target = settings.target.clone();
-    let name = match target.host {
-        Host::Tcp { name, .. } => name,
-        Host::Socket(_) => found.name.as_ref().or(settings.dns.first()).cloned().unwrap_or(ip.to_string()),
-    };
-    target.host = Host::Tcp { name, address: Some(ip) };
-    Node { name: SocketAddr::new(ip, target.port).to_string().into(), target, replication_name: None }
+    settings.node(ip, found.name.as_deref())
 }

@@ -3,4 +3,4 @@
 mod metrics;
 mod track;
 
-pub use track::{Slru, Tracker, View};
+pub use track::{Slru, Tracker, View, subtrans_cache_xids};

@@ -217,7 +217,7 @@ impl CacheTracker {
 }
 
 /// A page holds a four-byte parent for each XID. There were 32 pages until 17 made it a setting.
-fn subtrans_cache_xids(facts: &Facts) -> Option<u64> {
+pub fn subtrans_cache_xids(facts: &Facts) -> Option<u64> {
     let pages = if facts.major() >= 17 { facts.number("subtransaction_buffers")? } else { 32 };
     Some(pages * facts.number("block_size")? / 4)
 }

@@ -32,17 +32,21 @@ impl Manager {
             _ if copies_a_table && slot.database.is_some() => Manager::TableSync,
             _ if slot.synced && !sample.is_primary() => Manager::SlotSync,
             "pg_conflict_detection" => Manager::ConflictDetection,
-            "wal_proposer_slot" => Manager::Neon,
-            _ if ["rds_", "cloudsql", "azure_"].iter().any(|prefix| name.starts_with(prefix))
-                && slot.database.is_none() =>
-            {
-                Manager::Provider
-            }
+            _ if let Some(provider) = Manager::provider_of(name, slot.database.is_some()) => provider,
             _ if name.starts_with("_cnpg_") => Manager::CloudNativePg,
             // Patroni drops every slot that it has not been told of.
             _ if sample.facts.under_patroni => Manager::Patroni,
             _ => return None,
         })
+    }
+
+    pub fn provider_of(slot: &str, is_logical: bool) -> Option<Manager> {
+        let has_prefix = ["rds_", "cloudsql", "azure_"].iter().any(|prefix| slot.starts_with(prefix));
+        if slot == "wal_proposer_slot" {
+            Some(Manager::Neon)
+        } else {
+            (has_prefix && !is_logical).then_some(Manager::Provider)
+        }
     }
 
     /// Whether a stream is expected to stand still. `unused` says that no consumer has been seen to stream from it.

@@ -1,0 +1,44 @@
+//! `audit`: what could cause the next incident. It looks once, over one connection at a time.
+
+mod cache;
+mod databases;
+mod functions;
+mod nodes;
+mod plpgsql;
+mod report;
+mod roles;
+mod savepoints;
+mod session;
+mod slots;
+mod timeouts;
+
+use std::sync::Arc;
+
+pub use report::{Audit, Place, Remark, Risk};
+
+use crate::config::Cluster;
+use nodes::Server;
+
+/// `progress` is told what is being read.
+pub async fn run(clusters: &[Arc<Cluster>], progress: &mut dyn FnMut(String)) -> Audit {
+    let mut audit = Audit::default();
+    for cluster in clusters {
+        let servers = nodes::survey(cluster, &mut audit, progress).await;
+        for family in servers.chunk_by(Server::has_the_catalogs_of) {
+            audit_family(cluster, family, &mut audit, progress).await;
+        }
+    }
+    audit.risks.sort_by(Risk::worst_first);
+    audit
+}
+
+/// The first server's catalogs stand for those of the others, which are its standbys.
+async fn audit_family(cluster: &Cluster, family: &[Server], audit: &mut Audit, progress: &mut dyn FnMut(String)) {
+    let Some(first) = family.first() else { return };
+    let known = audit.risks.len();
+    databases::audit(first, cluster.query_text, audit, progress).await;
+    let overflows = audit.risks[known..].iter().any(|risk| risk.kind.overflows());
+    roles::audit(family, audit).await;
+    family.iter().for_each(|server| slots::judge(server, audit));
+    cache::audit(family, overflows, audit).await;
+}

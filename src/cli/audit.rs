@@ -1,0 +1,21 @@
+//! `audit`.
+
+use super::args::Source;
+use super::progress::Progress;
+use super::reload::Sources;
+use super::{Error, print_answer};
+use crate::audit;
+use crate::render::terminal::Terminal;
+
+pub async fn run(source: Source, json: bool) -> Result<u8, Error> {
+    let clusters = Sources::from(source).load()?.clusters;
+    let mut progress = Progress::new();
+    let audit = audit::run(&clusters, &mut |text| progress.show(text)).await;
+    drop(progress);
+    print_answer(&audit, json, Terminal::audit)?;
+    Ok(match (audit.risks.is_empty(), audit.unread.is_empty()) {
+        (false, _) => 1,
+        (true, false) => 3,
+        (true, true) => 0,
+    })
+}
