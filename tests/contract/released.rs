@@ -100,3 +100,36 @@ fn every_route_still_answers() {
     promised("route").iter().for_each(|route| assert_ne!(exporter.get(route).0, 404, "{route}"));
     assert!(exporter.json("/api/v1/episodes")["episodes"].is_array());
 }
+
+/// Without the fields that later releases have added.
+fn as_much_as(answer: &Value, released: &Value) -> Value {
+    match (answer, released) {
+        (Value::Object(own), Value::Object(theirs)) => {
+            own.iter().filter_map(|(key, value)| Some((key.clone(), as_much_as(value, theirs.get(key)?)))).collect()
+        }
+        (Value::Array(own), Value::Array(theirs)) if own.len() == theirs.len() => {
+            own.iter().zip(theirs).map(|(own, theirs)| as_much_as(own, theirs)).collect()
+        }
+        _ => answer.clone(),
+    }
+}
+
+/// store-1.json has what each route answered when the file was made.
+#[test]
+fn a_store_of_the_first_format_opens_whole() {
+    let (folder, node, mut command) = (lab::Folder::create(), Port::claim(), lab::command());
+    std::fs::copy(repository().join("tests/contract/released/store-1.sqlite"), folder.join("incidents.sqlite")).unwrap();
+    let answers: Value = serde_json::from_str(&read("tests/contract/released/store-1.json")).unwrap();
+    let report = run(&["report", "--storage.path", folder.path().to_str().unwrap(), "--since", "3660d", "--json"]).json();
+    let incidents = &answers["/api/v1/incidents"]["incidents"];
+    assert_eq!(as_much_as(&report["incidents"], incidents), *incidents);
+
+    command.arg("--config.file").arg(folder.write("config.toml", crate::absent_node(&node)));
+    command.arg("--storage.path").arg(folder.path()).arg("--storage.retention=3660d");
+    let exporter = Exporter::start(command, folder);
+    assert_eq!(exporter.until_value("store_healthy", 1.0).value("store_damaged_files"), 0.0);
+    for (route, released) in answers.as_object().unwrap() {
+        assert_eq!(as_much_as(&exporter.json(route), released), *released, "{route}");
+    }
+    assert_eq!([exporter.get("/api/v1/incidents?since=5").0, exporter.get("/api/v1/offenders?cluster=none").0], [400, 404]);
+}
