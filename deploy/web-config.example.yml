@@ -1,5 +1,5 @@
-# For --web.config.file: these keys of Prometheus' web configuration format. Either section may be left out.
-# The exporter re-reads this file when it changes, and on SIGHUP. See docs/security.md.
+# For --web.config.file: the usual keys of Prometheus' web configuration format. Either section may be left out.
+# The exporter re-reads this file when it changes, and on SIGHUP. docs/security.md has every key.
 
 tls_server_config:
   cert_file: tls.crt

@@ -12,7 +12,7 @@ use crate::config::{self, Shard};
 #[derive(Parser)]
 #[command(version, about, args_conflicts_with_subcommands = true)]
 #[command(after_help = "Without --config.file or --dsn, the server is found through PGXACT_DSN, PGXACT_DSN_FILE, \
-DATA_SOURCE_NAME, and then libpq's variables and default socket.")]
+DATA_SOURCE_NAME, DATA_SOURCE_URI, and then libpq's variables and default socket.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -42,6 +42,9 @@ pub struct Daemon {
     /// The most that the store's files may take. Critical incidents go last
     #[arg(long = "storage.size", value_name = "SIZE", default_value = "256MiB", value_parser = size, requires = "storage_path")]
     pub storage_size: u64,
+    /// A Unix socket to create, through which the reload command reaches this process
+    #[arg(long = "reload.socket", value_name = "FILE", env = "PGXACT_RELOAD_SOCKET", value_parser = path)]
+    pub reload_socket: Option<PathBuf>,
     /// The least severe messages to log
     #[arg(long = "log.level", value_name = "LEVEL", default_value = "info", ignore_case = true)]
     pub log_level: LogLevel,
@@ -154,6 +157,12 @@ pub enum Command {
         /// TLS and basic authentication, in Prometheus' format
         #[arg(long = "web.config.file", value_name = "FILE", value_parser = path)]
         web_file: Option<PathBuf>,
+    },
+    /// Have a running exporter reload its files. Exits 0 reloaded, 64 refused, 1 no answer
+    Reload {
+        /// The socket that the exporter was started with
+        #[arg(long = "reload.socket", value_name = "FILE", env = "PGXACT_RELOAD_SOCKET", value_parser = path)]
+        socket: PathBuf,
     },
     /// Print SQL that creates the exporter's role, for a superuser to review and run
     SetupSql {

@@ -7,6 +7,7 @@ mod observer;
 mod preflight;
 mod progress;
 mod reload;
+mod reload_socket;
 mod report;
 mod serve;
 mod setup_sql;
@@ -73,6 +74,7 @@ fn run(cli: Cli) -> Result<u8, Error> {
         Some(Command::Report(question)) => return block_on(report::run(question)),
         Some(Command::Audit { source, json }) => return block_on(audit::run(source, json)),
         Some(Command::CheckConfig { config_file, web_file }) => generated = check_config(config_file, web_file)?.into(),
+        Some(Command::Reload { socket }) => generated = reload_socket::ask(&socket)?.into(),
         Some(Command::SetupSql { role, helper, quiet_log }) => {
             generated = setup_sql::script(&role, helper, quiet_log).into()
         }
@@ -126,7 +128,10 @@ impl From<args::Source> for Sources {
 }
 
 fn check_config(config_file: PathBuf, web_file: Option<PathBuf>) -> Result<String, Error> {
-    let clusters = Sources { config_file: Some(config_file.clone()), web_file, ..Sources::default() }.load()?.clusters;
+    let mut sources = Sources { config_file: Some(config_file.clone()), web_file, ..Sources::default() };
+    sources.services_are_optional = true;
+    let reload::Settings { clusters, notes, .. } = sources.load()?;
     let nodes: usize = clusters.iter().map(|cluster| cluster.nodes.len()).sum();
-    Ok(format!("{} is valid. Clusters: {}. Configured nodes: {nodes}.\n", config_file.display(), clusters.len()))
+    let notes = reload_socket::listed(&notes);
+    Ok(format!("{notes}{} is valid. Clusters: {}. Configured nodes: {nodes}.\n", config_file.display(), clusters.len()))
 }

@@ -2,24 +2,40 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use tokio::sync::mpsc::{Receiver, channel};
 
+use super::reload_socket::{self, Asker};
 use crate::config::{self, Cluster, Shard};
 use crate::http::WebConfig;
+use crate::pg::Services;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     pub clusters: Vec<Arc<Cluster>>,
     pub web: WebConfig,
+    /// What was accepted, but is not applied or could not be checked.
+    pub notes: Vec<String>,
+}
+
+impl Settings {
+    pub fn log_notes(&self) {
+        for note in &self.notes {
+            tracing::warn!(note, "configuration");
+        }
+    }
 }
 
 /// New settings, or why they were refused.
 type Outcome = Result<Settings, String>;
+
+/// Each reload's outcome, with whoever waits to hear it.
+type Reloads = Receiver<(Outcome, Asker)>;
 
 /// Where the settings come from.
 #[derive(Default)]
@@ -31,6 +47,10 @@ pub struct Sources {
     pub cluster: Option<String>,
     pub shard: Option<Shard>,
     pub web_file: Option<PathBuf>,
+    /// For a check on a machine that may lack the service files.
+    pub services_are_optional: bool,
+    /// Where `reload` can ask for one.
+    pub reload_socket: Option<PathBuf>,
     /// What the last load found that it depends on, and their state before they were read.
     pub read: Dependencies,
 }
@@ -39,11 +59,17 @@ pub struct Sources {
 pub struct Dependencies {
     folders: Vec<PathBuf>,
     certificates: Vec<PathBuf>,
+    service_files: Vec<PathBuf>,
     fingerprint: Fingerprint,
 }
 
 /// Each file's identity, size and time of change. Links are followed, so Kubernetes' swap of one shows.
 type Fingerprint = Vec<(PathBuf, Option<(u64, u64, i64, i64)>)>;
+
+/// A value that is not UTF-8 must not pass for an absent one, or another server would be watched.
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
 
 impl Sources {
     /// Loads until the files have stood still throughout, so that no change is missed.
@@ -59,25 +85,30 @@ impl Sources {
     }
 
     fn load_once(&mut self) -> Outcome {
-        let mut clusters = match &self.config_file {
-            Some(file) => {
-                let loaded = config::load(file);
-                self.read.folders = loaded.folders;
-                let mut clusters = loaded.clusters?;
-                clusters.retain(|cluster| self.cluster.as_deref().is_none_or(|only| *cluster.name == *only));
-                if clusters.is_empty() {
-                    return Err(format!("{}: no cluster has the name given with --cluster", file.display()));
-                }
-                clusters
-            }
-            None => {
-                vec![Arc::new(config::from_dsns(&self.dsns, self.cluster.as_deref(), |name| std::env::var(name).ok())?)]
-            }
-        };
+        let services = Rc::new(Services::new(variable, self.services_are_optional));
+        let clusters = self.clusters(&services);
+        self.read.service_files = services.consulted();
+        let mut clusters = clusters?;
         clusters.retain(|cluster| self.shard.is_none_or(|shard| shard.owns(&cluster.name)));
         self.read.certificates.clear();
         let web = self.web_file.as_deref().map(|file| WebConfig::load(file, &mut self.read.certificates));
-        Ok(Settings { clusters, web: web.transpose()?.unwrap_or_default() })
+        let (web, mut notes) = web.transpose()?.unwrap_or_default();
+        notes.extend(services.note());
+        Ok(Settings { clusters, web, notes })
+    }
+
+    fn clusters(&mut self, services: &Rc<Services>) -> Result<Vec<Arc<Cluster>>, String> {
+        let Some(file) = &self.config_file else {
+            return Ok(vec![Arc::new(config::from_dsns(&self.dsns, self.cluster.as_deref(), variable, services)?)]);
+        };
+        let loaded = config::load(file, services);
+        self.read.folders = loaded.folders;
+        let mut clusters = loaded.clusters?;
+        clusters.retain(|cluster| self.cluster.as_deref().is_none_or(|only| *cluster.name == *only));
+        if clusters.is_empty() {
+            return Err(format!("{}: no cluster has the name given with --cluster", file.display()));
+        }
+        Ok(clusters)
     }
 
     fn fingerprint(&self) -> Fingerprint {
@@ -86,9 +117,12 @@ impl Sources {
             .folders
             .iter()
             .flat_map(|folder| config::toml_files(folder).unwrap_or_else(|_| vec![folder.clone()]));
-        let dsn_file = std::env::var_os("PGXACT_DSN_FILE").map(PathBuf::from);
-        let source = self.config_file.as_ref().or(dsn_file.as_ref());
-        let named = source.into_iter().chain(&self.web_file).chain(&self.read.certificates).cloned();
+        let sources: Vec<PathBuf> = match &self.config_file {
+            Some(file) => vec![file.clone()],
+            None => config::FILE_VARIABLES.iter().filter_map(std::env::var_os).map(PathBuf::from).collect(),
+        };
+        let Dependencies { certificates, service_files, .. } = &self.read;
+        let named = sources.iter().chain(&self.web_file).chain(certificates).chain(service_files).cloned();
         let state = |path: PathBuf| {
             let file = path.metadata().ok();
             (path, file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
@@ -97,22 +131,25 @@ impl Sources {
     }
 
     /// Works on a thread of its own, since a file system can hang. A message to the sender forces a reload.
-    pub fn watch(mut self) -> std::io::Result<(mpsc::SyncSender<()>, Receiver<Outcome>)> {
+    pub fn watch(mut self) -> std::io::Result<(mpsc::SyncSender<Asker>, Reloads)> {
         let ((force, forced), (deliver, delivered)) = (mpsc::sync_channel(1), channel(1));
+        if let Some(path) = &self.reload_socket {
+            reload_socket::listen(path, force.clone())?;
+        }
         let pause = if self.read.fingerprint.is_empty() { Duration::from_hours(24) } else { CHECK_EVERY };
         std::thread::Builder::new().name("reload".into()).spawn(move || {
             let mut last_seen = self.read.fingerprint.clone();
             loop {
-                let due = match forced.recv_timeout(pause) {
-                    Ok(()) => true,
+                let (due, asker) = match forced.recv_timeout(pause) {
+                    Ok(asker) => (true, asker),
                     // A file that is still being written is left until it has stood still for one check.
                     Err(RecvTimeoutError::Timeout) => {
                         let before = std::mem::replace(&mut last_seen, self.fingerprint());
-                        last_seen == before && last_seen != self.read.fingerprint
+                        (last_seen == before && last_seen != self.read.fingerprint, Asker::default())
                     }
                     Err(RecvTimeoutError::Disconnected) => return,
                 };
-                if due && deliver.blocking_send(self.load()).is_err() {
+                if due && deliver.blocking_send((self.load(), asker)).is_err() {
                     return;
                 }
             }

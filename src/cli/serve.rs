@@ -24,6 +24,7 @@ const STORE_OPENS_WITHIN: Duration = Duration::from_millis(300);
 
 pub fn run(arguments: Daemon) -> Result<u8, Error> {
     let mut sources = Sources { shard: arguments.shard, web_file: arguments.web_file, ..arguments.source.into() };
+    sources.reload_socket = arguments.reload_socket;
     let settings = sources.load()?;
     let address = arguments.listen_address;
     let listener =
@@ -32,6 +33,7 @@ pub fn run(arguments: Daemon) -> Result<u8, Error> {
     start_logging(&log, arguments.log_level, arguments.log_format);
     let (retention, size) = (arguments.storage_retention, arguments.storage_size);
     let storage = arguments.storage_path.map(|path| Storage { path, retention, size });
+    settings.log_notes();
     block_on(async {
         let outcome = serve(sources, settings, storage, listener, &log).await;
         outcome.map(|()| 0).map_err(|error| Error::System(format!("cannot start: {error}")))
@@ -80,13 +82,15 @@ async fn serve(
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             // If a request is waiting already, its reload will serve this one too.
-            _ = hangup.recv() => drop(force_reload.try_send(())),
             notice = notice(&mut writing) => supervisor.inherit(&inherited(notice)?),
-            Some(outcome) = reloads.recv() => {
+            _ = hangup.recv() => drop(force_reload.try_send(Default::default())),
+            Some((outcome, asker)) = reloads.recv() => {
                 let outcome = outcome.and_then(|settings| web.borrow().allows(&settings.web).map(|()| settings));
                 let successful = outcome.is_ok();
+                let answer = outcome.as_ref().map(|settings| settings.notes.clone()).map_err(String::clone);
                 match outcome {
                     Ok(settings) => {
+                        settings.log_notes();
                         supervisor.apply(&settings.clusters);
                         web.send_replace(Arc::new(settings.web));
                         tracing::info!(clusters = settings.clusters.len(), "configuration reloaded");
@@ -94,6 +98,7 @@ async fn serve(
                     Err(reason) => tracing::error!(reason, "reload refused; the previous configuration stays"),
                 }
                 fleet.note_reload(successful);
+                asker.tell(answer);
             }
             () = sleep_until(next_tick) => {
                 supervisor.tick();

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use config::ValueKind;
@@ -13,7 +14,7 @@ use super::table::{self, Table};
 use super::{Cluster, Discovery, Node};
 use crate::base::label;
 use crate::base::limits::LABELS_PER_CLUSTER;
-use crate::pg::{Conninfo, Target};
+use crate::pg::{Conninfo, Services, Target};
 
 /// A `dsn` and a `password_file`, either of which may be absent.
 #[derive(Clone, Default)]
@@ -22,6 +23,8 @@ pub struct Login {
     given: bool,
     conninfo: Conninfo,
     password_file: Option<PathBuf>,
+    /// Set in the defaults alone, which every other login is completed with.
+    pub services: Rc<Services>,
 }
 
 impl Login {
@@ -32,21 +35,32 @@ impl Login {
             given: conninfo.is_some(),
             conninfo: conninfo.unwrap_or_default().with_files_relative_to(table.folder()),
             password_file: password_file.map(|file| table.folder().join(file)),
+            services: Rc::default(),
         })
+    }
+
+    /// Its parameters over those of its service, whose password yields to a `password_file`.
+    fn with_service(&self, services: &Services) -> Result<Conninfo, String> {
+        let mut conninfo = self.conninfo.clone();
+        if self.password_file.is_some() && conninfo.get("password").is_none() {
+            conninfo.set("password", "");
+        }
+        services.expand(conninfo)
     }
 
     /// Its own password, in either form, wins over the default in either form.
     fn target(&self, defaults: &Login, table: &Table<'_>) -> Result<Target, String> {
-        let mut conninfo = self.conninfo.clone();
+        let with_service =
+            |login: &Login| login.with_service(&defaults.services).map_err(|cause| table.error("dsn", cause));
+        let conninfo = with_service(self)?;
         let mut password_file = self.password_file.clone();
-        if conninfo.get("password").is_none() {
-            if password_file.is_some() {
-                conninfo.set("password", "");
-            } else if conninfo.get("passfile").is_none() {
-                password_file.clone_from(&defaults.password_file);
-            }
+        if password_file.is_none() && conninfo.get("password").is_none() && conninfo.get("passfile").is_none() {
+            password_file.clone_from(&defaults.password_file);
         }
-        let mut conninfo = conninfo.over(&defaults.conninfo);
+        // Its own service replaces the default one.
+        let inherited =
+            if conninfo.get("service").is_some() { defaults.conninfo.clone() } else { with_service(defaults)? };
+        let mut conninfo = conninfo.over(&inherited);
         if conninfo.get("dbname").is_none() {
             conninfo.set("dbname", "postgres");
         }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Cluster;
@@ -10,6 +11,7 @@ use super::cluster::{self, Login};
 use super::layers::Layers;
 use super::table::{self, Table};
 use crate::base::limits::{CONFIG_FILES, NODES};
+use crate::pg::Services;
 
 pub struct Loaded {
     pub clusters: Result<Vec<Arc<Cluster>>, String>,
@@ -17,12 +19,12 @@ pub struct Loaded {
     pub folders: Vec<PathBuf>,
 }
 
-pub fn load(file: &Path) -> Loaded {
+pub fn load(file: &Path, services: &Rc<Services>) -> Loaded {
     let mut folders = Vec::new();
-    Loaded { clusters: read(file, &mut folders), folders }
+    Loaded { clusters: read(file, services, &mut folders), folders }
 }
 
-fn read(file: &Path, folders: &mut Vec<PathBuf>) -> Result<Vec<Arc<Cluster>>, String> {
+fn read(file: &Path, services: &Rc<Services>, folders: &mut Vec<PathBuf>) -> Result<Vec<Arc<Cluster>>, String> {
     let mut top = Table::read(file)?;
     let included = top.take("include", |kind| {
         table::strings(kind)?.into_iter().map(table::checked_name).collect::<Result<Vec<_>, _>>()
@@ -34,6 +36,7 @@ fn read(file: &Path, folders: &mut Vec<PathBuf>) -> Result<Vec<Arc<Cluster>>, St
         reader.defaults = Login::read(&mut defaults)?;
         defaults.finish()?;
     }
+    reader.defaults.services = services.clone();
     reader.add_clusters(&mut top)?;
 
     for folder in folders.iter() {

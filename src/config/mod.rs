@@ -24,7 +24,7 @@ pub use catalog::{EXPORTER_RUNBOOKS, Kind, Thresholds};
 pub use declare::Alert;
 pub use load::{load, toml_files};
 pub use shard::Shard;
-pub use source::from_dsns;
+pub use source::{FILE_VARIABLES, from_dsns};
 pub use table::{checked_name, parse_duration, shown_key};
 
 use crate::pg::{Host, Target};

@@ -3,28 +3,36 @@
 use std::path::Path;
 
 use super::{Cluster, Node};
-use crate::pg::{Conninfo, Host, Target};
+use crate::pg::{self, Conninfo, Host, Services, Target};
 use crate::system::file;
+
+/// The variables that name a file, whose change calls for a reload.
+pub const FILE_VARIABLES: [&str; 4] =
+    ["PGXACT_DSN_FILE", "DATA_SOURCE_URI_FILE", "DATA_SOURCE_USER_FILE", "DATA_SOURCE_PASS_FILE"];
 
 pub fn from_dsns(
     flags: &[String],
     name: Option<&str>,
     variable: impl Fn(&str) -> Option<String>,
+    services: &Services,
 ) -> Result<Cluster, String> {
     let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
+    let parse = |dsns: &[String]| dsns.iter().map(|dsn| Conninfo::parse(dsn)).collect::<Vec<_>>();
     let (origin, dsns) = if !flags.is_empty() {
-        ("--dsn", flags.to_vec())
+        ("--dsn", parse(flags))
     } else if let Some(dsn) = variable("PGXACT_DSN") {
-        ("PGXACT_DSN", vec![dsn])
+        ("PGXACT_DSN", parse(&[dsn]))
     } else if let Some(path) = variable("PGXACT_DSN_FILE") {
         let path = super::checked_name(path).map_err(|cause| format!("PGXACT_DSN_FILE: {cause}"))?;
         let dsn = file::read_line(Path::new(&path))
             .map_err(|error| format!("PGXACT_DSN_FILE: cannot read {path}: {error}"))?;
-        ("PGXACT_DSN_FILE", vec![dsn])
+        ("PGXACT_DSN_FILE", parse(&[dsn]))
     } else if let Some(list) = variable("DATA_SOURCE_NAME") {
-        ("DATA_SOURCE_NAME", split_urls(&list))
+        ("DATA_SOURCE_NAME", parse(&pg::split_list(&list)))
+    } else if let Some((origin, conninfo)) = from_parts(&variable)? {
+        (origin, vec![Ok(conninfo)])
     } else {
-        ("the PG* variables", vec![String::new()])
+        ("the PG* variables", parse(&[String::new()]))
     };
 
     let environment = Conninfo::from_environment(variable);
@@ -32,9 +40,12 @@ pub fn from_dsns(
     for (dsn, number) in dsns.iter().zip(1..) {
         let fail =
             |cause| if dsns.len() > 1 { format!("{origin} {number}: {cause}") } else { format!("{origin}: {cause}") };
-        let target =
-            Conninfo::parse(dsn).and_then(|conninfo| Target::new(&conninfo.over(&environment), None)).map_err(fail)?;
+        let target = dsn.clone().and_then(|conninfo| complete(conninfo, &environment, services)).map_err(fail)?;
         if nodes.iter().any(|node| (&node.target.host, node.target.port) == (&target.host, target.port)) {
+            // postgres_exporter needs a string for each database of a server. We see them all through one.
+            if origin == "DATA_SOURCE_NAME" {
+                continue;
+            }
             return Err(fail("duplicate node: an earlier one has the same host and port".into()));
         }
         let mut name = target.default_name();
@@ -55,15 +66,46 @@ pub fn from_dsns(
     Ok(Cluster { name: name.map_or_else(|| nodes[0].name.clone(), Into::into), nodes, ..Cluster::default() })
 }
 
-/// postgres_exporter separates several URLs with commas.
-fn split_urls(list: &str) -> Vec<String> {
-    let mut urls: Vec<String> = Vec::new();
-    for part in list.split(',') {
-        let begins = ["postgres://", "postgresql://"].iter().any(|scheme| part.trim_start().starts_with(scheme));
-        match urls.last_mut().filter(|_| !begins) {
-            Some(url) => *url = format!("{url},{part}"),
-            None => urls.push(part.to_owned()),
+/// In libpq's order: the string itself, then its service, then the variables.
+fn complete(mut conninfo: Conninfo, environment: &Conninfo, services: &Services) -> Result<Target, String> {
+    if let (None, Some(service)) = (conninfo.get("service"), environment.get("service")) {
+        conninfo.set("service", service);
+    }
+    Target::new(&services.expand(conninfo)?.over(environment), None)
+}
+
+/// postgres_exporter's URL in three parts, of which the user and the password are not percent-encoded.
+fn from_parts(variable: &impl Fn(&str) -> Option<String>) -> Result<Option<(&'static str, Conninfo)>, String> {
+    let address = part(variable, "DATA_SOURCE_URI", "DATA_SOURCE_URI_FILE")?;
+    let user = part(variable, "DATA_SOURCE_USER", "DATA_SOURCE_USER_FILE")?;
+    let password = part(variable, "DATA_SOURCE_PASS", "DATA_SOURCE_PASS_FILE")?;
+    let Some((origin, address)) = address else {
+        // Going on to libpq's defaults would report on a server that was never meant.
+        return user.or(password).map_or(Ok(None), |(origin, _)| {
+            Err(format!("{origin} is set, but no server is; set DATA_SOURCE_URI, as in db1:5432/postgres"))
+        });
+    };
+    if address.trim().is_empty() {
+        return Err(format!("{origin}: it is empty"));
+    }
+    let mut conninfo = Conninfo::parse_address(&address).map_err(|cause| format!("{origin}: {cause}"))?;
+    for (key, part) in [("user", user), ("password", password)] {
+        if let Some((origin, value)) = part.filter(|(_, value)| !value.is_empty()) {
+            conninfo.add(key, key, value).map_err(|cause| format!("{origin}: {cause}"))?;
         }
     }
-    urls
+    Ok(Some((origin, conninfo)))
+}
+
+/// The variable that gave the value, and the value. The file wins, and is trimmed.
+fn part(
+    variable: &impl Fn(&str) -> Option<String>,
+    plain: &'static str,
+    in_file: &'static str,
+) -> Result<Option<(&'static str, String)>, String> {
+    let Some(path) = variable(in_file) else { return Ok(variable(plain).map(|value| (plain, value))) };
+    // The path is not shown, since a mix-up of the two variables would put the password there.
+    let text = file::read_text(Path::new(&path))
+        .map_err(|error| format!("{in_file}: cannot read the file that it names: {error}"))?;
+    Ok(Some((in_file, text.trim().to_owned())))
 }

@@ -10,7 +10,9 @@ fn parse(text: &str) -> Result<Vec<Arc<Cluster>>, String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.toml");
     std::fs::write(&path, text).unwrap();
-    load(&path).clusters.map_err(|message| message.replace(&format!("{}/", folder.path().display()), ""))
+    load(&path, &Default::default())
+        .clusters
+        .map_err(|message| message.replace(&format!("{}/", folder.path().display()), ""))
 }
 
 #[test]
@@ -112,7 +114,8 @@ fn each_mistake_names_the_file_the_key_and_the_cause() {
 #[test]
 fn postgres_exporters_list_of_urls_gives_one_node_each() {
     let list = "postgres://u:a,b@db1/d, postgresql://u@[2001:db8::1]:5433/d";
-    let cluster = from_dsns(&[], None, |name| (name == "DATA_SOURCE_NAME").then(|| list.into())).unwrap();
+    let cluster =
+        from_dsns(&[], None, |name| (name == "DATA_SOURCE_NAME").then(|| list.into()), &Default::default()).unwrap();
     assert_eq!(cluster.nodes.iter().map(|node| &*node.name).collect::<Vec<_>>(), ["db1:5432", "[2001:db8::1]:5433"]);
 }
 
@@ -120,7 +123,8 @@ fn postgres_exporters_list_of_urls_gives_one_node_each() {
 fn two_dsns_that_would_share_a_name_are_refused() {
     let here = format!("host={}", nix::unistd::gethostname().unwrap().display());
     assert!(
-        from_dsns(&["host=/tmp".into(), here], None, |_| None).is_err_and(|error| error.contains("duplicate node"))
+        from_dsns(&["host=/tmp".into(), here], None, |_| None, &Default::default())
+            .is_err_and(|error| error.contains("duplicate node"))
     );
 }
 

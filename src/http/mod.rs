@@ -1,6 +1,7 @@
 //! The HTTP side. It runs on a thread of its own, so that no client can delay a poll.
 
 mod auth;
+mod policy;
 mod record;
 mod reply;
 mod routes;

@@ -19,7 +19,7 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 use tracing_appender::non_blocking::ErrorCounter;
 
-use super::{WebConfig, routes};
+use super::{WebConfig, policy, routes};
 use crate::base::limits::{HTTP_CONNECTIONS, HTTP_HEADER_TIMEOUT, HTTP_WRITE_TIMEOUT};
 use crate::fleet::Fleet;
 use crate::store::History;
@@ -66,6 +66,7 @@ pub fn serve(
 ) -> io::Result<watch::Sender<Arc<WebConfig>>> {
     let (replace, web) = watch::channel(Arc::new(web));
     let router = routes::router(fleet.clone(), history.clone(), dropped_log_lines, web.clone());
+    let router = router.layer(axum::middleware::from_fn_with_state(web.clone(), policy::apply));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = {
         let _inside = runtime.enter();

@@ -9,6 +9,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Either, PgConnection};
 use super::handshake::{self, Attempt, Socket};
 use super::password::{self, Lookup};
 use super::relay::{self, Entrance};
+use super::scram::{self, Outcome};
 use super::tls::SslMode;
 use super::{Failure, NodeState, Pid, Row, ServerError, Target};
 use crate::base::limits::ROWS_PER_STATEMENT;
@@ -38,7 +39,7 @@ impl Connection {
         let (first, encrypted) = match handshake::open(target, mode >= SslMode::Prefer, attempt).await {
             Ok(socket) => {
                 let encrypted = socket.encrypted;
-                match log_in(socket, target, &password).await {
+                match log_in(socket, target, &password, attempt).await {
                     Ok(connection) => return Ok(connection),
                     Err(failure) => (failure, encrypted),
                 }
@@ -53,7 +54,7 @@ impl Connection {
         }
         let second = match handshake::open(target, !encrypted, attempt).await {
             Ok(socket) if socket.encrypted == encrypted => return Err(first),
-            Ok(socket) => log_in(socket, target, &password).await,
+            Ok(socket) => log_in(socket, target, &password, attempt).await,
             Err(failure) => Err(failure),
         };
         if encrypted && second.is_ok() {
@@ -101,11 +102,27 @@ impl Connection {
     }
 }
 
-async fn log_in(mut socket: Socket, target: &Target, password: &Lookup) -> Result<Connection, Failure> {
+async fn log_in(
+    mut socket: Socket,
+    target: &Target,
+    password: &Lookup,
+    attempt: &Attempt,
+) -> Result<Connection, Failure> {
     let address = socket.address;
     let outcome = async {
-        let request = handshake::start(&mut socket, target).await?;
-        authenticate(socket, request, target, password).await
+        let mut request = handshake::start(&mut socket, target).await?;
+        let mut secret = "";
+        match scram::log_in(&mut socket, &request, target, password).await? {
+            // sqlx is not given the password, so no later request can draw it out.
+            Outcome::LoggedIn(accepted) => request = accepted,
+            Outcome::NotTried => secret = password_for(&request, password)?,
+            Outcome::TooManyIterations => {
+                socket = handshake::open(target, true, attempt).await?;
+                request = handshake::start(&mut socket, target).await?;
+                secret = password_for(&request, password)?;
+            }
+        }
+        hand_to_sqlx(socket, request, target, secret).await
     };
     outcome.await.map_err(|mut failure| {
         // A server that was sent the password in clear could repeat it.
@@ -118,20 +135,21 @@ async fn log_in(mut socket: Socket, target: &Target, password: &Lookup) -> Resul
     })
 }
 
-async fn authenticate(
+fn password_for<'a>(request: &[u8], password: &'a Lookup) -> Result<&'a str, Failure> {
+    match request.get(5..).unwrap_or_default() {
+        [0, 0, 0, 0] => Ok(""),
+        body if relay::is_sound_request(body) => password::demand(password),
+        _ => Err(Failure::new(NodeState::AuthFailed, UNSUPPORTED_METHOD)),
+    }
+}
+
+/// sqlx answers `request`, and whatever follows it.
+async fn hand_to_sqlx(
     socket: Socket,
     request: Vec<u8>,
     target: &Target,
-    password: &Lookup,
+    password: &str,
 ) -> Result<Connection, Failure> {
-    let refused = |message: String| Err(Failure::new(NodeState::AuthFailed, message));
-    let body = request.get(5..).unwrap_or_default();
-    let password = match password {
-        _ if !relay::is_sound_request(body) => return refused(UNSUPPORTED_METHOD.into()),
-        Ok(secret) => secret.expose(),
-        Err(_) if body == [0; 4] => "",
-        Err(why) => return refused(format!("the server asks for a password, and there is none: {why}")),
-    };
     let local = |error| Failure::new(NodeState::Unreachable, format!("cannot open a local socket: {error}"));
     let entrance = Entrance::open().map_err(local)?;
     let options = PgConnectOptions::new_without_pgpass()

@@ -39,10 +39,18 @@ impl Conninfo {
     pub fn parse(dsn: &str) -> Result<Conninfo, String> {
         let dsn = dsn.trim();
         let mut conninfo = Conninfo::default();
-        match dsn.strip_prefix("postgresql://").or_else(|| dsn.strip_prefix("postgres://")) {
+        match after_scheme(dsn) {
             Some(rest) => conninfo.read_url(rest)?,
             None => conninfo.read_keywords(dsn)?,
         }
+        Ok(conninfo)
+    }
+
+    /// A URL that may lack its scheme.
+    pub fn parse_address(address: &str) -> Result<Conninfo, String> {
+        let address = address.trim();
+        let mut conninfo = Conninfo::default();
+        conninfo.read_url(after_scheme(address).unwrap_or(address))?;
         Ok(conninfo)
     }
 
@@ -78,11 +86,15 @@ impl Conninfo {
         self
     }
 
-    fn add(&mut self, key: &str, value: String) -> Result<(), String> {
+    /// An unknown key may be part of a password, so the error gives its `place` instead.
+    pub fn add(&mut self, place: &str, key: &str, value: String) -> Result<(), String> {
         let known = || PARAMETERS.iter().map(|(known, _)| *known);
         let Some(key) = known().find(|known| *known == key) else {
-            let place = self.0.len() + 1;
-            return Err(format!("parameter {place} is not one of libpq's{}", suggestion(key, known())));
+            let mut hint = suggestion(key, known());
+            if hint.is_empty() {
+                hint = "; a server setting goes in options, as -c name=value".into();
+            }
+            return Err(format!("{place} is not one of libpq's{hint}"));
         };
         if value.contains('\0') {
             return Err(format!("{key} contains a NUL character"));
@@ -93,36 +105,16 @@ impl Conninfo {
             ));
         }
         // A template that left it blank must not override a stricter default.
-        if key == "sslmode" && value.is_empty() {
-            return Err("sslmode is empty".into());
+        if matches!(key, "sslmode" | "channel_binding") && value.is_empty() {
+            return Err(format!("{key} is empty"));
         }
         self.0.insert(key, value);
         Ok(())
     }
 
-    fn read_keywords(&mut self, mut rest: &str) -> Result<(), String> {
-        let is_space = |c: char| c.is_ascii_whitespace();
-        while !rest.is_empty() {
-            let end = rest.find(|c| c == '=' || is_space(c)).unwrap_or(rest.len());
-            let (key, after) = rest.split_at(end);
-            let after = after.trim_start_matches(is_space).strip_prefix('=').ok_or(
-                "expected key=value pairs, or a URL that begins postgresql://; put a value with spaces in single quotes",
-            )?;
-            let after = after.trim_start_matches(is_space);
-            let quoted = after.starts_with('\'');
-            let mut chars = after[usize::from(quoted)..].chars();
-            let mut value = String::new();
-            loop {
-                match chars.next() {
-                    Some('\\') => value.extend(chars.next()),
-                    Some('\'') if quoted => break,
-                    Some(c) if quoted || !is_space(c) => value.push(c),
-                    None if quoted => return Err("a quoted value has no closing quote".into()),
-                    _ => break,
-                }
-            }
-            self.add(key, value)?;
-            rest = chars.as_str().trim_start_matches(is_space);
+    fn read_keywords(&mut self, text: &str) -> Result<(), String> {
+        for ((key, value), number) in pairs(text)?.into_iter().zip(1..) {
+            self.add(&format!("parameter {number}"), key, value)?;
         }
         Ok(())
     }
@@ -154,18 +146,58 @@ impl Conninfo {
         self.add_encoded("host", host)?;
         self.add_encoded("port", port)?;
         self.add_encoded("dbname", database)?;
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            match pair.split_once('=').ok_or("a parameter after the URL's ? has no =")? {
+        for (pair, number) in query.split('&').filter(|pair| !pair.is_empty()).zip(1..) {
+            let place = format!("parameter {number} after the ?");
+            match pair.split_once('=').ok_or_else(|| format!("{place} has no ="))? {
                 ("ssl", "true") => self.set("sslmode", "require"),
-                (key, value) => self.add(&decode(key)?, decode(value)?)?,
+                (key, value) => self.add(&place, &decode(key)?, decode(value)?)?,
             }
         }
         Ok(())
     }
 
     fn add_encoded(&mut self, key: &str, value: &str) -> Result<(), String> {
-        if value.is_empty() { Ok(()) } else { self.add(key, decode(value)?) }
+        if value.is_empty() { Ok(()) } else { self.add(key, key, decode(value)?) }
     }
+}
+
+pub(super) fn is_parameter(key: &str) -> bool {
+    PARAMETERS.iter().any(|(known, _)| *known == key)
+}
+
+pub(super) fn after_scheme(dsn: &str) -> Option<&str> {
+    dsn.strip_prefix("postgresql://").or_else(|| dsn.strip_prefix("postgres://"))
+}
+
+/// The keys and values of the keyword form, as written.
+pub(super) fn pairs(mut rest: &str) -> Result<Vec<(&str, String)>, String> {
+    let is_space = |c: char| c.is_ascii_whitespace();
+    let mut pairs = Vec::new();
+    while !rest.is_empty() {
+        let number = pairs.len() + 1;
+        let end = rest.find(|c| c == '=' || is_space(c)).unwrap_or(rest.len());
+        let (key, after) = rest.split_at(end);
+        let after = after.trim_start_matches(is_space).strip_prefix('=').ok_or_else(|| match number {
+            1 => "expected key=value pairs, or a URL that begins postgresql://".into(),
+            _ => format!("parameter {number} has no =; put a value with spaces in single quotes"),
+        })?;
+        let after = after.trim_start_matches(is_space);
+        let quoted = after.starts_with('\'');
+        let mut chars = after[usize::from(quoted)..].chars();
+        let mut value = String::new();
+        loop {
+            match chars.next() {
+                Some('\\') => value.extend(chars.next()),
+                Some('\'') if quoted => break,
+                Some(c) if quoted || !is_space(c) => value.push(c),
+                None if quoted => return Err(format!("the value of parameter {number} has no closing quote")),
+                _ => break,
+            }
+        }
+        pairs.push((key, value));
+        rest = chars.as_str().trim_start_matches(is_space);
+    }
+    Ok(pairs)
 }
 
 fn decode(text: &str) -> Result<String, String> {
@@ -200,6 +232,20 @@ mod tests {
     #[test]
     fn a_misspelt_parameter_gets_a_suggestion() {
         assert_eq!(shown("host=a sslmod=require"), "parameter 2 is not one of libpq's; did you mean sslmode?");
+    }
+
+    #[test]
+    fn a_faulty_parameter_is_numbered_as_it_was_written() {
+        for (dsn, expected) in [
+            ("postgres://u:p@h:1/d?sslmode=require&pgaudit.log=none", "parameter 2 after the ? is not one of libpq's"),
+            ("postgres://h?host=a&ssl=true&host=b&x=1", "parameter 4 after the ? is not"),
+            ("postgres://u@h/d?sslmode=require&x", "parameter 2 after the ? has no ="),
+            ("host=a host=b pgaudit.log=none", "parameter 3 is not one of libpq's; a server setting goes in options"),
+            ("host=a password=two words", "parameter 3 has no ="),
+            ("host=a password='two", "the value of parameter 2 has no closing quote"),
+        ] {
+            assert!(shown(dsn).starts_with(expected), "{}", shown(dsn));
+        }
     }
 
     proptest! {

@@ -11,6 +11,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::tls::{self, SslMode};
@@ -19,8 +20,8 @@ use crate::system::duplex::Duplex;
 
 const DEFAULT_SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
-/// As in libpq: a longer first message means that the peer speaks something else.
-const FIRST_MESSAGE_BYTES: usize = 30_000;
+/// As in libpq: a longer message before login means that the peer speaks something else.
+const LOGIN_MESSAGE_BYTES: usize = 30_000;
 
 /// One attempt to connect. A clone shows from outside how far it has come.
 #[derive(Clone)]
@@ -53,6 +54,16 @@ pub struct Socket {
     pub stream: Box<dyn Duplex>,
     pub address: Option<IpAddr>,
     pub encrypted: bool,
+    /// What a login can be bound to.
+    pub certificate_hash: Option<Vec<u8>>,
+}
+
+impl Socket {
+    /// A server that has already hung up fails the write, but its reason can still be read.
+    pub async fn send(&mut self, message: &[u8]) {
+        let _ = self.stream.write_all(message).await;
+        let _ = self.stream.flush().await;
+    }
 }
 
 pub fn is_default_socket_folder(folder: &Path) -> bool {
@@ -93,14 +104,16 @@ pub async fn open(target: &Target, try_tls: bool, attempt: &Attempt) -> Result<S
     let mut tcp = open_tcp(name, address, target.port, attempt).await?;
     let address = tcp.peer_addr().ok().map(|peer| peer.ip().to_canonical());
     let at_peer = |failure| Failure { address, ..failure };
-    if try_tls && accepts_tls(&mut tcp).await.map_err(at_peer)? {
+    if try_tls && (target.tls.direct || accepts_tls(&mut tcp).await.map_err(at_peer)?) {
         let stream = encrypt(tcp, name, target).await.map_err(at_peer)?;
-        return Ok(Socket { stream, address, encrypted: true });
+        let certificate_hash =
+            stream.get_ref().1.peer_certificates().and_then(|chain| tls::binding_hash(chain.first()?));
+        return Ok(Socket { stream: Box::new(stream), address, encrypted: true, certificate_hash });
     }
     if target.tls.mode >= SslMode::Require {
         return Err(at_peer(tls_failed("the server does not offer it, and sslmode demands it".into())));
     }
-    Ok(Socket { stream: Box::new(tcp), address, encrypted: false })
+    Ok(Socket { stream: Box::new(tcp), address, encrypted: false, certificate_hash: None })
 }
 
 async fn open_unix(folder: Option<&Path>, port: u16) -> Result<Socket, Failure> {
@@ -108,7 +121,7 @@ async fn open_unix(folder: Option<&Path>, port: u16) -> Result<Socket, Failure> 
     let [usual, other] = DEFAULT_SOCKET_FOLDERS.map(Path::new);
     let path = folder.unwrap_or(if usual.exists() { usual } else { other }).join(format!(".s.PGSQL.{port}"));
     match UnixStream::connect(&path).await {
-        Ok(stream) => Ok(Socket { stream: Box::new(stream), address: None, encrypted: false }),
+        Ok(stream) => Ok(Socket { stream: Box::new(stream), address: None, encrypted: false, certificate_hash: None }),
         Err(error) => Err(failed_step(
             &format!("cannot connect to {}", path.display()),
             &error,
@@ -160,48 +173,59 @@ async fn accepts_tls(tcp: &mut TcpStream) -> Result<bool, Failure> {
     }
 }
 
-async fn encrypt(tcp: TcpStream, name: &str, target: &Target) -> Result<Box<dyn Duplex>, Failure> {
+async fn encrypt(tcp: TcpStream, name: &str, target: &Target) -> Result<TlsStream<TcpStream>, Failure> {
     let tls = target.tls.clone();
     let config = tokio::task::spawn_blocking(move || tls.client_config()).await;
     let config = config.unwrap_or_else(|error| Err(error.to_string())).map_err(tls_failed)?;
     let name = ServerName::try_from(name.to_owned())
         .map_err(|_| tls_failed(format!("{name} is not a name that a certificate can hold")))?;
-    match TlsConnector::from(config).connect(name, tcp).await {
-        Ok(stream) => Ok(Box::new(stream)),
-        // Where only our stricter checks object, psql would have encrypted, so we must not go on in clear.
-        Err(error) => Err(Failure {
-            try_other_way: !tls::is_stricter_than_libpq(&error),
-            ..tls_failed(target.tls.explain(&error))
-        }),
+    let stream = TlsConnector::from(config).connect(name, tcp).await.map_err(|error| {
+        let hint = match error.kind() {
+            io::ErrorKind::InvalidData => "",
+            _ if target.tls.direct => "; sslnegotiation=direct needs PostgreSQL 17 or later, with ssl on",
+            _ => "; see the server's log",
+        };
+        Failure { try_other_way: tls::would_fail_in_libpq(&error), ..tls_failed(target.tls.explain(&error) + hint) }
+    })?;
+    // Nothing else shows that this is not another service with the same certificate.
+    if target.tls.direct && stream.get_ref().1.alpn_protocol() != Some(tls::ALPN) {
+        return Err(tls_failed(
+            "the peer did not agree to PostgreSQL by ALPN, which sslnegotiation=direct needs".into(),
+        ));
     }
+    Ok(stream)
 }
 
-/// Sends the startup packet, and returns the whole authentication request that answers it.
+/// Sends the startup packet, and returns the authentication request that answers it.
 pub async fn start(socket: &mut Socket, target: &Target) -> Result<Vec<u8>, Failure> {
-    // Under TLS 1.3, a rejected client certificate shows only at the first read.
+    socket.send(&startup_packet(target)).await;
+    next_request(socket, target).await
+}
+
+/// The whole of the server's next authentication message.
+pub async fn next_request(socket: &mut Socket, target: &Target) -> Result<Vec<u8>, Failure> {
+    // Under TLS 1.3, a rejected client certificate shows only at the first read. libpq then does not try without TLS.
     let encrypted = socket.encrypted;
     let broken = |error: io::Error| match error.kind() {
-        io::ErrorKind::InvalidData if encrypted => {
-            Failure { try_other_way: true, ..tls_failed(format!("{}; check sslcert", target.tls.explain(&error))) }
-        }
+        io::ErrorKind::InvalidData if encrypted => tls_failed(format!("{}; check sslcert", target.tls.explain(&error))),
         _ => hung_up(error),
     };
-    // A server that has already hung up fails the write, but its reason can still be read.
-    let _ = socket.stream.write_all(&startup_packet(target)).await;
-    let _ = socket.stream.flush().await;
-    let tag = socket.stream.read_u8().await.map_err(broken)?;
-    if !matches!(tag, b'R' | b'E') {
-        return Err(not_postgresql());
-    }
-    let length = socket.stream.read_u32().await.map_err(broken)?;
-    if !(8..=FIRST_MESSAGE_BYTES).contains(&(length as usize)) {
-        return Err(not_postgresql());
-    }
-    let mut body = vec![0; length as usize - 4];
-    socket.stream.read_exact(&mut body).await.map_err(broken)?;
-    match tag {
-        b'E' => Err(ServerError::parse(&body).refusal()),
-        _ => Ok([&[tag][..], &length.to_be_bytes(), &body].concat()),
+    loop {
+        let tag = socket.stream.read_u8().await.map_err(broken)?;
+        if !matches!(tag, b'R' | b'E' | b'N') {
+            return Err(not_postgresql());
+        }
+        let length = socket.stream.read_u32().await.map_err(broken)?;
+        if !(8..=LOGIN_MESSAGE_BYTES).contains(&(length as usize)) {
+            return Err(not_postgresql());
+        }
+        let mut body = vec![0; length as usize - 4];
+        socket.stream.read_exact(&mut body).await.map_err(broken)?;
+        match tag {
+            b'E' => return Err(ServerError::parse(&body).refusal()),
+            b'R' => return Ok([&[tag][..], &length.to_be_bytes(), &body].concat()),
+            _notice => {}
+        }
     }
 }
 

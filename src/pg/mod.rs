@@ -3,18 +3,23 @@
 mod connection;
 mod conninfo;
 mod handshake;
+mod list;
 mod password;
 mod refusal;
 mod relay;
 mod row;
+mod scram;
+mod service;
 mod target;
 mod tls;
 
 pub use connection::{Connection, QueryError};
 pub use conninfo::Conninfo;
 pub use handshake::Attempt;
+pub use list::split_list;
 pub use refusal::{Failure, NodeState, ServerError};
 pub use row::{BadValue, Row};
+pub use service::Services;
 pub use target::{APPLICATION_NAME, Host, Target};
 
 pub type Oid = u32;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Host, Target};
+use super::{Failure, Host, NodeState, Target};
 use crate::system::file;
 
 #[derive(Clone, Debug)]
@@ -39,6 +39,12 @@ pub enum Password {
 
 /// A password, or why there is none. That is an error only if the server asks for one.
 pub type Lookup = Result<Secret, String>;
+
+/// For a server that has asked for it.
+pub fn demand(password: &Lookup) -> Result<&str, Failure> {
+    let missing = |why| format!("the server asks for a password, and there is none: {why}");
+    password.as_ref().map(Secret::expose).map_err(|why| Failure::new(NodeState::AuthFailed, missing(why)))
+}
 
 pub fn look_up(target: &Target) -> Result<Lookup, String> {
     match &target.password {

@@ -91,6 +91,9 @@ impl ServerError {
         let state = self.state();
         let remedy = match (state, self.code.as_str()) {
             (NodeState::AuthFailed, "28P01") => " Check the user and its password.",
+            (NodeState::AuthFailed, _) if self.message.contains("channel binding") => {
+                " Something between the exporter and the server ends TLS. If that is meant, set channel_binding=disable."
+            }
             (NodeState::AuthFailed, "3D000") => " Set dbname to a database that exists, such as postgres.",
             (NodeState::AuthFailed, _) => " Check the role, its CONNECT privilege and pg_hba.conf.",
             (NodeState::TooManyConnections, _) => " Free a connection, or raise the limit.",

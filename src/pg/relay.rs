@@ -16,6 +16,7 @@ use crate::base::limits::MESSAGE_BYTES;
 use crate::system::duplex::Duplex;
 
 pub const PORT: u16 = 1;
+pub const MOST_SCRAM_ITERATIONS: u32 = 1_000_000;
 const BUFFER_BYTES: usize = 4096;
 const TERMINATE: [u8; 5] = [b'X', 0, 0, 0, 4];
 
@@ -150,7 +151,6 @@ fn value_length(rest: &[u8]) -> Option<usize> {
 
 /// Whether sqlx can decode this authentication message, and answer it without hashing for minutes.
 pub fn is_sound_request(body: &[u8]) -> bool {
-    const MOST_SCRAM_ITERATIONS: u32 = 1_000_000;
     match body {
         [0, 0, 0, 0 | 3] | [0, 0, 0, 5, _, _, _, _] | [0, 0, 0, 10, .., 0] => true,
         [0, 0, 0, 11 | 12, attributes @ ..] => attributes.split(|&byte| byte == b',').all(|item| match item {

@@ -5,26 +5,23 @@ use std::path::PathBuf;
 
 use super::Conninfo;
 use super::password::{Password, Secret};
-use super::tls::{SslMode, Tls};
+use super::tls::{ChannelBinding, SslMode, Tls};
 
 pub const APPLICATION_NAME: &str = "pgxact-exporter";
 
 /// Parameters that bear on security or on which server is reached: the values that we honour, and what to do instead.
 #[rustfmt::skip]
 const RESTRICTED: &[(&str, &[&str], &str)] = &[
-    ("channel_binding", &["disable", "prefer"], "use sslmode=verify-full to authenticate the server"),
     ("gssencmode", &["disable", "prefer"], "use TLS"),
     ("target_session_attrs", &["any", "prefer-standby"], "list each server as a node; roles are read on every poll"),
-    ("service", &[], "write the service's parameters out"),
     ("replication", &["0", "false", "off", "no"], "remove it"),
     ("requiressl", &["0"], "use sslmode=require"),
     ("requirepeer", &[], "put the socket in a folder that only the server can write to"),
-    ("require_auth", &[], "use sslmode=verify-full to authenticate the server"),
+    ("require_auth", &[], "use channel_binding=require or sslmode=verify-full to authenticate the server"),
     ("sslpassword", &[], "decrypt the key, and protect it with file permissions"),
     ("sslcertmode", &["allow"], "remove it"),
     ("sslcrl", &[], "revocation lists are not read"),
     ("sslcrldir", &[], "revocation lists are not read"),
-    ("sslnegotiation", &["postgres"], "remove it"),
     ("sslkeylogfile", &[], "remove it"),
     ("sslsni", &["0", "1"], "use 0 or 1"),
     ("ssl_min_protocol_version", &["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"], "use TLSv1.2 or TLSv1.3"),
@@ -150,9 +147,18 @@ fn tls(conninfo: &Conninfo) -> Result<Tls, String> {
     if system && mode != SslMode::VerifyFull {
         return Err("sslrootcert=system needs sslmode=verify-full".into());
     }
+    let direct = match conninfo.get("sslnegotiation") {
+        None | Some("postgres") => false,
+        Some("direct") if mode >= SslMode::Require => true,
+        Some("direct") => return Err("sslnegotiation=direct needs sslmode=require, verify-ca or verify-full".into()),
+        Some(_) => return Err("sslnegotiation is not one of postgres, direct".into()),
+    };
+    let channel_binding = conninfo.get("channel_binding").map_or(Ok(ChannelBinding::Prefer), str::parse);
     let file = |key| conninfo.get(key).map(PathBuf::from);
     Ok(Tls {
         mode,
+        direct,
+        channel_binding: channel_binding.map_err(|_| "channel_binding is not one of disable, prefer, require")?,
         root: file("sslrootcert"),
         certificate: file("sslcert"),
         key: file("sslkey"),

@@ -10,11 +10,17 @@ use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, veri
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_rustls::rustls;
 
 use crate::base::text;
 use crate::system::pem;
+use crate::system::x509::Certificate;
+
+pub const ALPN: &[u8] = b"postgresql";
+/// ECDSA on P-521, Ed448, and the three for RSA-PSS keys. OpenSSL offers them, and ring cannot verify them.
+const UNVERIFIABLE_SCHEMES: [u16; 5] = [0x0603, 0x0808, 0x0809, 0x080a, 0x080b];
+const LONGEST_CHAIN: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
@@ -27,9 +33,20 @@ pub enum SslMode {
     VerifyFull,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum ChannelBinding {
+    Disable,
+    Prefer,
+    Require,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
     pub mode: SslMode,
+    /// TLS begins at once, without asking the server first.
+    pub direct: bool,
+    pub channel_binding: ChannelBinding,
     pub root: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
@@ -47,8 +64,10 @@ impl Tls {
     /// Reads the files anew.
     pub fn client_config(&self) -> Result<Arc<ClientConfig>, String> {
         let provider = pem::provider();
+        let roots = self.roots()?;
         let verifier = Verifier {
-            roots: self.roots()?,
+            check_key: roots.is_some() || self.channel_binding == ChannelBinding::Require,
+            roots,
             check_name: self.mode == SslMode::VerifyFull,
             algorithms: provider.signature_verification_algorithms,
         };
@@ -62,7 +81,7 @@ impl Tls {
         let certificate = or_default(&self.certificate, "postgresql.crt");
         let mut config = if self.certificate.is_some() || certificate.exists() {
             let key = or_default(&self.key, "postgresql.key");
-            let chain = pem::certificates("sslcert", &certificate)?;
+            let chain = self.with_issuers(pem::certificates("sslcert", &certificate)?);
             refuse_shared_key(&key)?;
             builder.with_client_auth_cert(chain, pem::key("sslkey", &key)?).map_err(|error| {
                 let (certificate, key) = (certificate.display(), key.display());
@@ -73,8 +92,25 @@ impl Tls {
         };
         config.enable_sni = self.sni;
         config.resumption = Resumption::disabled();
-        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        config.alpn_protocols = vec![ALPN.to_vec()];
         Ok(Arc::new(config))
+    }
+
+    /// As OpenSSL does, completes a lone client certificate with the intermediate CAs in `sslrootcert`.
+    fn with_issuers(&self, mut chain: Vec<CertificateDer<'static>>) -> Vec<CertificateDer<'static>> {
+        if chain.len() > 1 {
+            return chain;
+        }
+        let known = pem::certificates("sslrootcert", &or_default(&self.root, "root.crt")).unwrap_or_default();
+        let issuer_of = |certificate: &CertificateDer<'_>| {
+            let name = Certificate::parse(certificate)?.issuer;
+            let is_intermediate = |ca: Certificate<'_>| ca.subject == name && ca.issuer != name;
+            known.iter().find(|ca| Certificate::parse(ca).is_some_and(is_intermediate)).cloned()
+        };
+        while let Some(issuer) = chain.last().and_then(issuer_of).filter(|_| chain.len() < LONGEST_CHAIN) {
+            chain.push(issuer);
+        }
+        chain
     }
 
     /// As in libpq, a root certificate that is there is used in every mode.
@@ -115,13 +151,31 @@ fn refuse_shared_key(key: &Path) -> Result<(), String> {
     }
 }
 
-pub fn is_stricter_than_libpq(error: &io::Error) -> bool {
-    let cause = error.get_ref().and_then(|inner| inner.downcast_ref());
-    matches!(cause, Some(rustls::Error::InvalidCertificate(CertificateError::Other(_) | CertificateError::BadEncoding)))
+/// Only then may `prefer` go on in clear. After any other failure, OpenSSL might well have encrypted.
+pub fn would_fail_in_libpq(error: &io::Error) -> bool {
+    use AlertDescription::{CertificateExpired, CertificateRevoked, UnknownCA};
+    use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer};
+
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(fault)) => {
+            matches!(fault, UnknownIssuer | Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. })
+        }
+        Some(rustls::Error::AlertReceived(alert)) => {
+            matches!(alert, UnknownCA | CertificateExpired | CertificateRevoked)
+        }
+        _ => false,
+    }
 }
 
-/// rustls is stricter than OpenSSL in three ways, and names two of them only in its debug output.
+/// The server's certificate as `tls-server-end-point` binds to it, unless its signature has no hash that we know.
+pub fn binding_hash(certificate: &CertificateDer<'_>) -> Option<Vec<u8>> {
+    let algorithm = Certificate::parse(certificate)?.binding_hash()?;
+    Some(ring::digest::digest(algorithm, certificate).as_ref().to_vec())
+}
+
+/// rustls is stricter than OpenSSL in several ways, and names some of them only in its debug output.
 fn cause(error: &rustls::Error) -> String {
+    const KEYS: &str = "Use keys of RSA with 2048 to 8192 bits, P-256, P-384 or Ed25519, and sign with SHA-2";
     let detail = format!("{error:?}");
     let message = text::printable(error.to_string().as_bytes());
     if detail.contains("UnsupportedCertVersion") {
@@ -130,6 +184,13 @@ fn cause(error: &rustls::Error) -> String {
         "the server presents a CA certificate as its own; issue it one with basicConstraints CA:FALSE".into()
     } else if detail.contains("NotValidForName") {
         format!("{message}; host must be in the certificate's subjectAltName, since its common name is not used")
+    } else if detail.contains("UnsupportedSignatureAlgorithm") || detail.contains("BadSignature") {
+        format!("a signature of the server or its CA is wrong, or cannot be verified. {KEYS}")
+    } else if detail.contains("HandshakeFailure") || detail.contains("InsufficientSecurity") {
+        format!(
+            "the server shares no algorithm with the exporter. Its ssl_ecdh_curve or ssl_groups must allow prime256v1, \
+             secp384r1 or X25519, and its ssl_ciphers ECDHE with AES-GCM or ChaCha20. {KEYS}"
+        )
     } else {
         message
     }
@@ -137,8 +198,10 @@ fn cause(error: &rustls::Error) -> String {
 
 #[derive(Debug)]
 struct Verifier {
-    /// Without roots the connection is encrypted but anyone may be at the other end, so nothing is checked.
+    /// Without roots the connection is encrypted but anyone may be at the other end.
     roots: Option<RootCertStore>,
+    /// Whether the peer must prove that it holds the certificate's key. Channel binding is worth nothing without that.
+    check_key: bool,
     check_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -168,9 +231,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        match self.roots {
-            Some(_) => verify_tls12_signature(message, certificate, signature, &self.algorithms),
-            None => Ok(HandshakeSignatureValid::assertion()),
+        match self.check_key {
+            true => verify_tls12_signature(message, certificate, signature, &self.algorithms),
+            false => Ok(HandshakeSignatureValid::assertion()),
         }
     }
 
@@ -180,13 +243,17 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        match self.roots {
-            Some(_) => verify_tls13_signature(message, certificate, signature, &self.algorithms),
-            None => Ok(HandshakeSignatureValid::assertion()),
+        match self.check_key {
+            true => verify_tls13_signature(message, certificate, signature, &self.algorithms),
+            false => Ok(HandshakeSignatureValid::assertion()),
         }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        let mut schemes = self.algorithms.supported_schemes();
+        if !self.check_key {
+            schemes.extend(UNVERIFIABLE_SCHEMES.map(SignatureScheme::from));
+        }
+        schemes
     }
 }

@@ -6,3 +6,4 @@ pub mod file;
 pub mod log;
 pub mod panic;
 pub mod pem;
+pub mod x509;

@@ -15,30 +15,56 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
-fn read(setting: &str, path: &Path) -> Result<Vec<u8>, String> {
-    let bytes = file::read(path).map_err(|error| format!("cannot read {setting} {}: {error}", path.display()))?;
-    Ok(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).to_vec())
+/// PEM text, which may hold a key: hence no `Debug`.
+pub struct Pem {
+    /// What errors call it.
+    origin: String,
+    bytes: Vec<u8>,
+}
+
+impl Pem {
+    pub fn read(setting: &str, path: &Path) -> Result<Pem, String> {
+        let origin = format!("{setting} {}", path.display());
+        let bytes = file::read(path).map_err(|error| format!("cannot read {origin}: {error}"))?;
+        Ok(Pem { origin, bytes: bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).to_vec() })
+    }
+
+    pub fn inline(setting: &str, text: &str) -> Pem {
+        Pem { origin: setting.to_owned(), bytes: text.into() }
+    }
+
+    pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
+        CertificateDer::pem_slice_iter(&self.bytes)
+            .collect::<Result<Vec<_>, _>>()
+            .ok()
+            .filter(|certificates| !certificates.is_empty())
+            .ok_or_else(|| format!("{} holds no valid PEM certificate", self.origin))
+    }
+
+    pub fn key(&self) -> Result<PrivateKeyDer<'static>, String> {
+        PrivateKeyDer::from_pem_slice(&self.bytes)
+            .map_err(|_| format!("{} holds no unencrypted PEM private key", self.origin))
+    }
+
+    pub fn roots(&self) -> Result<RootCertStore, String> {
+        let mut roots = RootCertStore::empty();
+        match roots.add_parsable_certificates(self.certificates()?) {
+            (0, _) => Err(format!("{} holds no usable certificate", self.origin)),
+            _ => Ok(roots),
+        }
+    }
 }
 
 pub fn certificates(setting: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    CertificateDer::pem_slice_iter(&read(setting, path)?)
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
-        .filter(|certificates| !certificates.is_empty())
-        .ok_or_else(|| format!("{setting} {} holds no valid PEM certificate", path.display()))
+    Pem::read(setting, path)?.certificates()
 }
 
 pub fn key(setting: &str, path: &Path) -> Result<PrivateKeyDer<'static>, String> {
-    PrivateKeyDer::from_pem_slice(&read(setting, path)?)
-        .map_err(|_| format!("{setting} {} holds no unencrypted PEM private key", path.display()))
+    Pem::read(setting, path)?.key()
 }
 
 pub fn roots(setting: &str, path: &Path) -> Result<RootCertStore, String> {
-    let mut roots = RootCertStore::empty();
-    match roots.add_parsable_certificates(certificates(setting, path)?) {
-        (0, _) => Err(format!("{setting} {} holds no usable certificate", path.display())),
-        _ => Ok(roots),
-    }
+    Pem::read(setting, path)?.roots()
 }
 
 pub fn system_roots() -> RootCertStore {

@@ -107,7 +107,10 @@ fn a_slowdown_is_claimed_only_when_sessions_pile_up() {
         replay.load(200, 0, 0).load(40, 1_050, 2).overflow(7).load(90, rate, active).commit().load(40, 1_050, 2);
         let impact = replay.only_incident().impact;
         let rates = (impact.transactions_per_second_before, impact.transactions_per_second_during);
-        assert!((rates.0.unwrap() - 1_050.0).abs() < 50.0 && (rates.1.unwrap() - rate as f32).abs() < 1.0, "{impact:?}");
+        assert!(
+            (rates.0.unwrap() - 1_050.0).abs() < 50.0 && (rates.1.unwrap() - rate as f32).abs() < 1.0,
+            "{impact:?}"
+        );
         assert_eq!((impact.slowdown, impact.harm().is_empty()), (slowdown, !slowdown));
     }
 }

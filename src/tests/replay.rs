@@ -66,7 +66,8 @@ impl DerefMut for Replay {
 
 impl Replay {
     pub fn new() -> Replay {
-        let mut cluster = config::from_dsns(&["host=db user=u".into()], Some("orders"), |_| None).unwrap();
+        let mut cluster =
+            config::from_dsns(&["host=db user=u".into()], Some("orders"), |_| None, &Default::default()).unwrap();
         cluster.labels = vec![("team".into(), "payments".into())];
         let now = Now { wall: "2026-03-01T03:00:00Z".parse().unwrap(), ..Now::read() };
         let engine = Engine::new(Arc::new(cluster));

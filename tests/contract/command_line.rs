@@ -25,6 +25,23 @@ fn check_config_needs_neither_secrets_nor_a_network() {
 }
 
 #[test]
+fn check_config_passes_over_services_only_if_their_file_is_out_of_reach() {
+    let folder = Folder::create();
+    let nodes = "node = [{ dsn = 'service=a' }, { dsn = 'service=b sslnegotiation=direct' }]";
+    let config = folder.write("config.toml", format!("[[cluster]]\nname = 'lab'\n{nodes}"));
+    let attempt = |name: &str| {
+        Output::of(command().env("PGSYSCONFDIR", folder.path()).args([name, "--config.file"]).arg(&config))
+    };
+    let output = attempt("check-config");
+    assert!(output.code == 0 && output.stdout.contains("note: 2 services could not be checked"), "{output:?}");
+    assert_eq!(attempt("check").code, 64);
+
+    folder.write("pg_service.conf", "[a]\nhost=/nonexistent\n");
+    let output = attempt("check-config");
+    assert!(output.code == 64 && output.stderr.contains("node[2].dsn: the service is not defined"), "{output:?}");
+}
+
+#[test]
 fn a_usage_error_exits_64_and_never_repeats_a_password() {
     let url = "postgres://u:SECRET@127.0.0.1:1/d";
     for arguments in [

@@ -2,6 +2,7 @@
 
 mod command_line;
 mod released;
+mod reload;
 mod shipped;
 mod web;
 

@@ -118,9 +118,11 @@ fn as_much_as(answer: &Value, released: &Value) -> Value {
 #[test]
 fn a_store_of_the_first_format_opens_whole() {
     let (folder, node, mut command) = (lab::Folder::create(), Port::claim(), lab::command());
-    std::fs::copy(repository().join("tests/contract/released/store-1.sqlite"), folder.join("incidents.sqlite")).unwrap();
+    std::fs::copy(repository().join("tests/contract/released/store-1.sqlite"), folder.join("incidents.sqlite"))
+        .unwrap();
     let answers: Value = serde_json::from_str(&read("tests/contract/released/store-1.json")).unwrap();
-    let report = run(&["report", "--storage.path", folder.path().to_str().unwrap(), "--since", "3660d", "--json"]).json();
+    let report =
+        run(&["report", "--storage.path", folder.path().to_str().unwrap(), "--since", "3660d", "--json"]).json();
     let incidents = &answers["/api/v1/incidents"]["incidents"];
     assert_eq!(as_much_as(&report["incidents"], incidents), *incidents);
 
@@ -131,5 +133,8 @@ fn a_store_of_the_first_format_opens_whole() {
     for (route, released) in answers.as_object().unwrap() {
         assert_eq!(as_much_as(&exporter.json(route), released), *released, "{route}");
     }
-    assert_eq!([exporter.get("/api/v1/incidents?since=5").0, exporter.get("/api/v1/offenders?cluster=none").0], [400, 404]);
+    assert_eq!(
+        [exporter.get("/api/v1/incidents?since=5").0, exporter.get("/api/v1/offenders?cluster=none").0],
+        [400, 404]
+    );
 }

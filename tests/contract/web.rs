@@ -1,6 +1,10 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{self, SupportedProtocolVersion, version};
+
 use lab::{Authority, Exporter, Folder, Port, command, run, until};
 
 use crate::absent_node;
@@ -102,6 +106,160 @@ fn the_commands_reach_a_daemon_behind_tls_a_client_certificate_and_a_password() 
     until("the new certificate", || answers("other", "client", "", true));
 }
 
+/// The cipher suite and the curve, if the exporter answers this client. It trusts `ca.crt`.
+#[allow(deprecated, reason = "the exporter uses ring too")]
+fn over_tls(exporter: &Exporter, version: &'static SupportedProtocolVersion, identity: &str) -> Option<String> {
+    let certificate = |name: &str| CertificateDer::from_pem_file(exporter.folder.join(&format!("{name}.crt"))).unwrap();
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(certificate("ca")).unwrap();
+    let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = builder.with_protocol_versions(&[version]).unwrap().with_root_certificates(roots);
+    let config = if identity.is_empty() {
+        builder.with_no_client_auth()
+    } else {
+        let key = PrivateKeyDer::from_pem_file(exporter.folder.join(&format!("{identity}.key"))).unwrap();
+        builder.with_client_auth_cert(vec![certificate(identity)], key).unwrap()
+    };
+    let client = rustls::ClientConnection::new(config.into(), "127.0.0.1".try_into().unwrap()).unwrap();
+    let mut stream = rustls::StreamOwned::new(client, TcpStream::connect(("127.0.0.1", exporter.port.number)).unwrap());
+    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n").ok()?;
+    let mut status = [0; 12];
+    stream.read_exact(&mut status).ok()?;
+    assert_eq!(&status, b"HTTP/1.1 200");
+    let (suite, curve) = (stream.conn.negotiated_cipher_suite()?, stream.conn.negotiated_key_exchange_group()?);
+    Some(format!("{:?} {:?}", suite.suite(), curve.name()))
+}
+
+/// With `ca.crt`, and the start of a web configuration that has the server's certificate and key inline.
+fn inline_tls() -> (Folder, Authority, String) {
+    let folder = Folder::create();
+    let authority = Authority::new(&folder, "ca");
+    authority.issue(&folder, "server", "server", &["127.0.0.1"]);
+    let web = format!(
+        "tls_server_config:\n  cert: {:?}\n  key: {:?}\n",
+        folder.read("server.crt"),
+        folder.read("server.key")
+    );
+    (folder, authority, web)
+}
+
+#[test]
+fn versions_suites_and_curves_are_honoured() {
+    const CHACHA: &str = "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256";
+    const AES: &str = "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384";
+    for (settings, tls12, tls13) in [
+        (
+            format!("cipher_suites: [{CHACHA}]\n  curve_preferences: [CurveP521, CurveP256]"),
+            Some(format!("{CHACHA} secp256r1")),
+            true,
+        ),
+        (
+            format!("cipher_suites: [{CHACHA}, {AES}]\n  max_version: TLS12\n  curve_preferences: [X25519]"),
+            Some(format!("{AES} X25519")),
+            false,
+        ),
+        (
+            format!(
+                "cipher_suites: [{CHACHA}, {AES}]\n  prefer_server_cipher_suites: yes\n  curve_preferences: [CurveP384]"
+            ),
+            Some(format!("{CHACHA} secp384r1")),
+            true,
+        ),
+        ("cipher_suites: [TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA]".into(), None, true),
+        ("min_version: TLS13".into(), None, true),
+    ] {
+        let ((folder, _, web), node) = (inline_tls(), Port::claim());
+        let exporter = start(folder, &format!("{web}  {settings}"), &node);
+        assert_eq!(over_tls(&exporter, &version::TLS12, ""), tls12, "{settings}");
+        assert_eq!(over_tls(&exporter, &version::TLS13, "").is_some(), tls13, "{settings}");
+    }
+}
+
+#[test]
+fn only_clients_with_an_allowed_name_are_answered() {
+    const NAMES: &str = "client_allowed_sans: [scraper, '::1', 10.0.0.1, a@example.com, 'spiffe://example.com/a']";
+    const ALLOWED: &str = "dns ipv4 ipv6 email uri";
+    for (settings, admitted) in [
+        (format!("RequireAndVerifyClientCert\n  {NAMES}"), ALLOWED.to_owned()),
+        (format!("RequireAnyClientCert\n  {NAMES}"), format!("{ALLOWED} stranger")),
+        ("RequireAnyClientCert".into(), format!("{ALLOWED} other nameless stranger")),
+        ("RequestClientCert".into(), format!("{ALLOWED} other nameless stranger none")),
+    ] {
+        let ((folder, ours, web), node) = (inline_tls(), Port::claim());
+        ours.issue(&folder, "dns", "client", &["another", "scraper"]);
+        ours.issue(&folder, "ipv4", "client", &["10.0.0.1"]);
+        ours.issue(&folder, "ipv6", "client", &["::1"]);
+        ours.issue(&folder, "other", "client", &["scraper.example.com", "10.0.0.2"]);
+        ours.issue(&folder, "nameless", "scraper", &[]);
+        Authority::new(&folder, "other-ca").issue(&folder, "stranger", "client", &["scraper"]);
+        for (file, name) in [("email", "email:a@example.com"), ("uri", "URI:spiffe://example.com/a")] {
+            let options = format!("-newkey ed25519 -CA ca.crt -CAkey ca.key -addext subjectAltName=critical,{name}");
+            Authority::by_openssl(&folder, file, &options);
+        }
+        let web = format!("{web}  client_ca: {:?}\n  client_auth_type: {settings}", folder.read("ca.crt"));
+        let exporter = start(folder, &web, &node);
+        for version in [&version::TLS12, &version::TLS13] {
+            let clients = ALLOWED.split(' ').chain(["other", "nameless", "stranger", "none"]);
+            let answered = |client: &&str| over_tls(&exporter, version, client.trim_start_matches("none")).is_some();
+            assert_eq!(clients.filter(answered).collect::<Vec<_>>().join(" "), admitted, "{settings}");
+        }
+    }
+}
+
+#[test]
+fn headers_and_the_rate_limit_cover_refusals_too_but_health_checks_are_not_limited() {
+    let headers = "http_server_config:\n  headers:\n    X-Frame-Options: deny\n    X-XSS-Protection: 0\n    \
+                   Content-Security-Policy: frame-ancestors 'self'\n";
+    let node = Port::claim();
+    let exporter = start(Folder::create(), headers, &node);
+    let head = request(&exporter, "/", "X: y").0;
+    assert!(head.contains("x-xss-protection: 0") && head.contains("policy: frame-ancestors 'self'"), "{head}");
+    assert_eq!(head.matches("content-security-policy:").count(), 2, "{head}");
+
+    let limited = format!("{headers}{}rate_limit: {{interval: 1h30m, burst: 2}}", users("SECRET"));
+    let exporter = start(Folder::create(), &limited, &node);
+    for (path, status) in [("/-/ready", 200), ("/", 401), ("/nothing", 401), ("/metrics", 429), ("/-/healthy", 200)] {
+        let head = request(&exporter, path, "X: y").0;
+        assert!(head.contains(&format!(" {status} ")) && head.contains("x-frame-options: deny"), "{path}: {head}");
+    }
+}
+
+#[test]
+fn what_is_accepted_but_not_applied_is_logged_and_shown_by_check_config() {
+    let ((folder, _, tls), node) = (inline_tls(), Port::claim());
+    let web = format!(
+        "{tls}  key_file: server.key\n  min_version: TLS10\n  curve_preferences: [X25519, CurveP521]\n  \
+         cipher_suites: [TLS_RSA_WITH_AES_128_CBC_SHA]\nhttp_server_config: {{http2: true}}\nrate_limit: {{burst: 5}}"
+    );
+    let exporter = start(folder, &web, &node);
+    let check = || {
+        let mut command = command();
+        command.current_dir(exporter.folder.path());
+        lab::Output::of(command.args(["check-config", "--config.file=config.toml", "--web.config.file=web.yml"]))
+    };
+    let (output, key) = (check(), exporter.folder.read("server.key"));
+    for note in [
+        "http2: ignored",
+        "key: ignored, since key_file",
+        "min_version: nothing older",
+        "CurveP521 is not offered",
+        "TLS_RSA_WITH_AES_128_CBC_SHA is not offered",
+        "only TLS13 is served",
+        "there is no limit",
+    ] {
+        assert!(output.code == 0 && output.stdout.contains(note), "{note}: {output:?}");
+        exporter.until_logged(note);
+    }
+    assert!(!(exporter.log() + &output.stdout).contains(key.lines().nth(1).unwrap()));
+
+    for empty in
+        ["http_server_config:", "http_server_config: {}\ntls_server_config: {}", "http_server_config: {http2: false}"]
+    {
+        exporter.folder.write("web.yml", empty);
+        assert!(check().stdout.starts_with("config.toml is valid"), "{empty}");
+    }
+}
+
 #[test]
 fn a_web_config_that_would_not_be_enforced_is_refused() {
     let folder = Folder::create();
@@ -109,16 +267,30 @@ fn a_web_config_that_would_not_be_enforced_is_refused() {
     let config = folder.write("config.toml", absent_node(&Port::claim()));
     let tls = "tls_server_config:\n  cert_file: ca.crt\n  key_file: ca.key\n";
     for (web, cause) in [
-        ("http_server_config: {http2: true}", "http_server_config: this key is not supported"),
+        ("http_server_config: {http3: true}", "http_server_config: http3: this key is not supported"),
+        ("http_server_config: {http2: 2}", "http2: expected true or false"),
+        ("http_server_config: {headers: {Server: a}}", "headers: Server: this key is not supported"),
+        ("http_server_config: {headers: {X-Frame-Options: allow}}", "expected deny or sameorigin"),
+        ("http_server_config: {headers: {X-XSS-Protection: \"a\\rb\"}}", "it has a control character"),
+        ("rate_limit: {interval: 1s}", "rate_limit: burst: expected a whole number above 0"),
+        ("rate_limit: {interval: 5, burst: 1}", "interval: expected a duration with a unit"),
+        ("tls_server_config: {min_version: TLS13}", "cert_file: it is missing"),
+        ("tls_server_config: {cert_file: ca.crt, key: SECRET}", "key holds no unencrypted PEM private key"),
+        ("tls_server_config: {cert_file: ca.crt, key: [SECRET]}", "key: expected a string"),
+        ("tls_server_config: {cert_file: ca.crt, key_file: -----BEGIN SECRET}", "PEM text goes in key"),
+        (&format!("{tls}  cipher_suites: [SECRET]"), "cipher_suites: item 1 is unknown"),
+        (&format!("{tls}  cipher_suites: [TLS_RSA_WITH_AES_128_CBC_SHA]\n  max_version: TLS12"), "none of them"),
+        (&format!("{tls}  curve_preferences: [CurveP521]"), "curve_preferences: none of them"),
+        (&format!("{tls}  min_version: TLS13\n  max_version: TLS12"), "below min_version"),
         ("basic_auth_user: {}", "did you mean basic_auth_users?"),
         ("basic_auth_users: {alice: SECRET}", "alice: expected a bcrypt hash"),
         ("basic_auth_users: {alice: 'SECRET}", "not valid YAML"),
         ("a: &a [x, x]\nb: [*a, *a]", "line 2: YAML aliases are not supported"),
         ("{}\n---\nbasic_auth_users: {}", "more than one YAML document"),
         ("tls_server_config: {key_file: ca.key}", "cert_file: it is missing"),
-        (&format!("{tls}  client_allowed_sans: [a]"), "client_allowed_sans: this key is not supported"),
+        (&format!("{tls}  client_allowed_sans: [a]"), "client_allowed_sans: it needs client_auth_type"),
         (&format!("{tls}  client_ca_file: ca.crt"), "client_ca_file: it has no effect"),
-        (&format!("{tls}  client_auth_type: RequireAnyClientCert"), "client_auth_type: expected"),
+        (&format!("{tls}  client_auth_type: Require"), "client_auth_type: expected"),
     ] {
         let web = folder.write("web.yml", web);
         let output = run(&[

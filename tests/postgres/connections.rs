@@ -1,5 +1,8 @@
 //! The same connection strings, given to psql and to us.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -18,6 +21,9 @@ enum Expect {
     Differs(&'static str),
 }
 use Expect::{Connects, Differs, Fails};
+
+mod terminator;
+use terminator::Terminator;
 
 /// Each role's name says how it may log in.
 fn server() -> Node {
@@ -48,6 +54,10 @@ fn present<'a>(node: &'a mut Node, certificate: &str) -> &'a mut Node {
 
 /// `@/` stands for the server's folder, and `PORT` for its port.
 fn compare(node: &Node, home: &Folder, cases: &[(&str, Expect)]) {
+    compare_with(node, home, &[], cases);
+}
+
+fn compare_with(node: &Node, home: &Folder, variables: &[(&str, &str)], cases: &[(&str, Expect)]) {
     let documented = std::fs::read_to_string(lab::repository().join("docs/connections.md")).unwrap();
     for (written, expect) in cases {
         let dsn = written
@@ -56,7 +66,8 @@ fn compare(node: &Node, home: &Folder, cases: &[(&str, Expect)]) {
         let attempt = |command: &mut Command| {
             let defaults = [("PGPORT", &*node.port.to_string()), ("PGUSER", "pgxact"), ("PGDATABASE", "postgres")];
             let logged = node.log().len();
-            let output = Output::of(command.env("HOME", home.path()).envs(defaults).arg(&dsn));
+            command.env("HOME", home.path()).envs(defaults).envs(variables.iter().copied());
+            let output = Output::of(command.arg(&dsn));
             (output, node.log()[logged..].contains("SSL enabled"))
         };
         let (psql, psql_encrypts) = attempt(node.program("psql").args(["-Xwc", "SELECT", "-d"]));
@@ -122,10 +133,7 @@ fn hosts_and_passwords_work_as_in_psql() {
             ("host=127.0.0.1 user=scram passfile=@/shared", Fails("chmod 600")),
             ("host=127.0.0.1,::1", Differs("several servers")),
             ("host=127.0.0.1 target_session_attrs=primary", Differs("target_session_attrs")),
-            (
-                &format!("host=127.0.0.1 user=scram password={QUOTED} channel_binding=require"),
-                Differs("channel_binding"),
-            ),
+            ("postgres://pgxact@127.0.0.1:PORT/postgres?sslmode=require&pgaudit.log=none", Fails("parameter 2 after")),
         ],
     );
 }
@@ -217,6 +225,306 @@ fn every_sslmode_means_what_it_does_in_psql() {
     );
     node.configure("ssl = off").reload();
     compare(&node, &home, &[("host=localhost", Connects), ("host=localhost sslmode=require", Fails("does not offer"))]);
+}
+
+#[test]
+fn channel_binding_works_as_in_psql() {
+    let (mut node, home) = (server(), Folder::create());
+    let variables = [("PGHOST", "127.0.0.1"), ("PGUSER", "scram"), ("PGPASSWORD", PASSWORD)];
+    let compare = |node: &Node, cases: &[(&str, Expect)]| compare_with(node, &home, &variables, cases);
+    compare(
+        &node,
+        &[
+            ("channel_binding=require", Connects),
+            (
+                &format!("postgresql://scram:{ENCODED}@localhost/postgres?sslmode=require&channel_binding=require"),
+                Connects,
+            ),
+            ("channel_binding=require ssl_max_protocol_version=TLSv1.2", Connects),
+            ("channel_binding=require host=localhost sslmode=verify-full sslrootcert=@/ca.crt", Connects),
+            ("channel_binding=disable", Connects),
+            ("channel_binding=prefer sslmode=disable", Connects),
+            ("channel_binding=require password=wrongSECRET", Fails("Check the user and its password")),
+            ("channel_binding=require password=''", Fails("there is none")),
+            ("channel_binding=require dbname=missing", Fails("such as postgres")),
+            ("channel_binding=require sslmode=disable", Fails("does not use TLS")),
+            ("channel_binding=require sslmode=allow", Fails("does not use TLS")),
+            ("channel_binding=require host=@/", Fails("does not use TLS")),
+            ("channel_binding=require user=plain", Fails("does not use TLS")),
+            ("channel_binding=require user=pgxact", Fails("let us in without it")),
+            (
+                "channel_binding=require user=certified sslcert=@/client.crt sslkey=@/client.key",
+                Fails("let us in without"),
+            ),
+            ("channel_binding=require user=md5", Fails("asks for another method")),
+            ("channel_binding=require user=clear", Fails("asks for another method")),
+            ("channel_binding=required", Fails("channel_binding is not one of")),
+            ("channel_binding=''", Fails("channel_binding is empty")),
+        ],
+    );
+    assert!(!node.log().contains("user=md5") && !node.log().contains("user=clear"), "a password was sent");
+    compare_with(&node, &home, &[("PGCHANNELBINDING", "require")], &[("host=localhost", Fails("let us in without"))]);
+
+    let other = Terminator::start(&node, "no-names", "no-names");
+    let through = |middle: &Terminator, rest: &str| format!("port={} sslmode=require {rest}", middle.port);
+    // Anyone can copy the server's certificate, which makes the binding match. Only its key tells them apart.
+    let impostor = Terminator::start(&node, "server", "stranger");
+    compare(
+        &node,
+        &[
+            (&through(&other, "channel_binding=disable"), Connects),
+            (&through(&other, "channel_binding=prefer"), Fails("ends TLS")),
+            (&through(&other, "channel_binding=require"), Fails("ends TLS")),
+            (&through(&impostor, "channel_binding=require"), Fails("a signature of the server")),
+        ],
+    );
+
+    // The certificate is hashed as it was signed.
+    for options in [
+        "-newkey rsa:2048 -sha1",
+        "-newkey rsa:2048 -sha256",
+        "-newkey rsa:2048 -sha384",
+        "-newkey rsa:2048 -sha512",
+        "-newkey rsa:2048 -sha384 -sigopt rsa_padding_mode:pss",
+        "-newkey ec -pkeyopt ec_paramgen_curve:P-384 -sha384",
+        "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -sha512",
+    ] {
+        present_new(&mut node, options);
+        compare(&node, &[("channel_binding=require", Connects)]);
+    }
+    present_new(&mut node, "-newkey rsa:2048 -sha224");
+    compare(
+        &node,
+        &[("sslmode=require", Connects), ("channel_binding=require", Differs("not signed by RSA or ECDSA"))],
+    );
+}
+
+fn present_new(node: &mut Node, options: &str) {
+    println!("{options}");
+    Authority::by_openssl(&node.folder, "new", &format!("{options} -addext subjectAltName=DNS:localhost"));
+    present(node, "new").reload();
+    assert!(!node.log().contains("SSL configuration was not reloaded"), "{}", node.log());
+}
+
+#[test]
+fn from_17_direct_tls_and_costly_passwords_work_as_in_psql() {
+    let (mut node, home) = (server(), Folder::create());
+    let variables = [("PGHOST", "localhost"), ("PGPASSWORD", PASSWORD)];
+    let compare = |node: &Node, cases: &[(&str, Expect)]| compare_with(node, &home, &variables, cases);
+    let without_alpn = Terminator::start_direct(&node, "server");
+    compare(
+        &node,
+        &[
+            ("sslnegotiation=direct sslmode=require", Connects),
+            (
+                "sslnegotiation=direct sslmode=verify-full sslrootcert=@/ca.crt user=scram channel_binding=require",
+                Connects,
+            ),
+            ("sslnegotiation=direct sslmode=require host=@/", Connects),
+            ("sslnegotiation=postgres", Connects),
+            ("sslnegotiation=direct", Fails("needs sslmode=require")),
+            ("sslnegotiation=direct sslmode=disable", Fails("needs sslmode=require")),
+            ("sslnegotiation=fast", Fails("sslnegotiation is not one of")),
+            (&format!("sslnegotiation=direct sslmode=require port={}", without_alpn.port), Fails("ALPN")),
+        ],
+    );
+
+    node.run(&format!("SET scram_iterations = 100001; ALTER ROLE scram PASSWORD '{}'", PASSWORD.replace('\'', "''")));
+    compare(&node, &[("user=scram", Connects), ("user=scram channel_binding=require", Differs("scram_iterations"))]);
+    node.run(
+        "UPDATE pg_authid SET rolpassword = replace(rolpassword, '$100001:', '$1000001:') WHERE rolname = 'scram'",
+    );
+    compare(&node, &[("user=scram sslmode=require", Fails("more than 1000000 scram_iterations"))]);
+
+    node.configure("ssl = off").reload();
+    compare(&node, &[("sslnegotiation=direct sslmode=require", Fails("PostgreSQL 17 or later, with ssl on"))]);
+}
+
+#[test]
+fn where_psql_encrypts_we_encrypt_or_refuse() {
+    let (mut node, home) = (server(), Folder::create());
+    const P256: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
+    const P521: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-521";
+    for key in [P521, "-newkey rsa-pss"] {
+        present_new(&mut node, &format!("{key} -CA ca.crt -CAkey ca.key"));
+        compare(
+            &node,
+            &home,
+            &[
+                ("host=localhost", Connects),
+                (&format!("host=localhost user=scram password={QUOTED}"), Connects),
+                ("host=localhost sslrootcert=@/ca.crt", Differs("shares no algorithm")),
+            ],
+        );
+    }
+    present_new(&mut node, P521);
+    compare(&node, &home, &[("host=localhost ssl_max_protocol_version=TLSv1.2", Differs("shares no algorithm"))]);
+
+    Authority::by_openssl(&node.folder, "p521-ca", &format!("{P521} -addext basicConstraints=critical,CA:TRUE"));
+    present_new(&mut node, &format!("{P256} -CA p521-ca.crt -CAkey p521-ca.key"));
+    compare(&node, &home, &[("host=localhost sslrootcert=@/p521-ca.crt", Differs("cannot be verified"))]);
+
+    // The server knows only the root, so the client must send the intermediate, which it has in sslrootcert.
+    let intermediate = format!("{P256} -CA ca.crt -CAkey ca.key -addext basicConstraints=critical,CA:TRUE");
+    Authority::by_openssl(&node.folder, "middle", &intermediate);
+    let leaf = format!("{P256} -CA middle.crt -CAkey middle.key -addext subjectAltName=DNS:leaf");
+    Authority::by_openssl(&node.folder, "leaf", &leaf);
+    node.folder.write("both.crt", node.folder.read("middle.crt") + &node.folder.read("ca.crt"));
+    present(&mut node, "server").reload();
+    compare(
+        &node,
+        &home,
+        &[
+            ("host=localhost sslrootcert=@/both.crt sslcert=@/leaf.crt sslkey=@/leaf.key", Connects),
+            ("host=localhost sslcert=@/stranger.crt sslkey=@/stranger.key", Fails("check sslcert")),
+            ("host=localhost sslcert=@/stranger.crt sslkey=@/stranger.key ssl_max_protocol_version=TLSv1.2", Connects),
+        ],
+    );
+
+    for settings in [
+        "ssl_ecdh_curve = secp521r1",
+        "ssl_ecdh_curve = prime256v1\nssl_max_protocol_version = 'TLSv1.2'\nssl_ciphers = 'ECDHE-ECDSA-AES256-SHA384'",
+    ] {
+        node.configure(settings).reload();
+        compare(
+            &node,
+            &home,
+            &[("host=localhost", Differs("shares no algorithm")), ("host=localhost sslmode=disable", Connects)],
+        );
+    }
+}
+
+#[test]
+fn services_work_as_in_psql() {
+    let (node, home) = (server(), Folder::create());
+    let good = format!("host=127.0.0.1\nport={}\nuser=scram\npassword={PASSWORD}\n", node.port);
+    home.write(
+        ".pg_service.conf",
+        format!(
+            "# comment\n[broken]\nhost=127.0.0.1\nSECRET\n[good] \r\n  # comment\n\n{good}dbname=postgres\ndbname=missing\n\
+             [good]\nsslmode=nonsense\n[spaced]\npassword = SECRET\n[nested]\nservice=good\n[misspelt]\npasword=SECRET\n\
+             [shadowed]\n{good}dbname=missing\n"
+        ),
+    );
+    home.write("system/pg_service.conf", format!("[system]\n{good}[shadowed]\n{good}[good]\nsslmode=nonsense\n"));
+    let (named, system) = (home.write("named.conf", format!("[named]\n{good}")), home.join("system"));
+    let system = ("PGSYSCONFDIR", system.to_str().unwrap());
+    compare_with(
+        &node,
+        &home,
+        &[system, ("PGHOST", "/nonexistent"), ("PGPASSWORD", "wrongSECRET")],
+        &[
+            ("service=good", Connects),
+            ("postgresql://?service=good", Connects),
+            ("service=system", Connects),
+            ("service=good user=clear sslmode=disable", Connects),
+            ("service=good password=wrongSECRET", Fails("Check the user and its password")),
+            ("service=shadowed", Fails("such as postgres")),
+            ("service=SECRET", Fails("not defined in")),
+            ("service=broken", Fails(".pg_service.conf: line 4: expected key=value")),
+            ("service=spaced", Fails("no space before the =")),
+            ("service=nested", Fails("cannot name another service")),
+            ("service=misspelt", Fails("did you mean password?")),
+        ],
+    );
+    compare_with(
+        &node,
+        &home,
+        &[system, ("PGSERVICEFILE", named.to_str().unwrap()), ("PGSERVICE", "named")],
+        &[("dbname=postgres", Connects), ("service=shadowed", Connects), ("service=good", Fails("sslmode is not"))],
+    );
+    let missing = [system, ("PGSERVICEFILE", "/nonexistent/services")];
+    compare_with(&node, &home, &missing, &[("service=system", Fails("cannot read the service file /nonexistent"))]);
+}
+
+#[test]
+fn a_configuration_file_takes_services_and_follows_their_file() {
+    let (node, folder) = (server(), Folder::create());
+    let services = |password: &str| {
+        let place = format!("host=127.0.0.1\nport={}", node.port);
+        format!(
+            "[shared]\n{place}\nuser=scram\ndbname=postgres\npassword=wrongSECRET\n[own]\n{place}\nuser=md5\npassword={password}\n"
+        )
+    };
+    folder.write("password", PASSWORD);
+    let config = "poll_interval = '100ms'\n[defaults]\ndsn = 'service=shared'\npassword_file = 'password'\n\
+         [[cluster]]\nname = 'lab'\nnode = [{ name = 'inherits', dsn = 'sslmode=require' }, { name = 'own', dsn = 'service=own' },\n\
+         { name = 'file', dsn = 'service=shared', password_file = 'password' }]";
+    let mut command = command();
+    command.env("PGSERVICEFILE", folder.write("services", services("wrongSECRET")));
+    command.arg("--config.file").arg(folder.write("config.toml", config));
+    let exporter = Exporter::start(command, folder);
+    exporter.until_value("up pg_node=inherits", 1.0);
+    exporter.until_value("up pg_node=file", 1.0);
+    exporter.until_present("node_state pg_node=own state=auth_failed");
+    exporter.folder.write("services", services(PASSWORD));
+    exporter.until_value("up pg_node=own", 1.0);
+    assert!(node.holds("EXISTS (SELECT FROM pg_stat_activity WHERE usename = 'md5')"));
+    assert!(!exporter.log().contains("SECRET"));
+}
+
+#[test]
+fn postgres_exporters_variables_mean_the_same_here() {
+    let (mut node, other, folder) = (server(), Node::primary(newest()), Folder::create());
+    let (user, password) = ("a@b:c/d %41", "p%41 ,host=x?#@/SECRET");
+    node.run(&format!("CREATE ROLE \"{user}\" LOGIN IN ROLE pg_monitor PASSWORD '{password}'"));
+    node.authenticate(&format!("host all \"{user}\" all scram-sha-256")).reload();
+    let uri = format!("127.0.0.1:{}/postgres?sslmode=require", node.port);
+    let file = |name, value: &str| folder.write(name, format!(" {value}\r\n")).to_str().unwrap().to_owned();
+    let (uri_file, user_file, pass_file) = (file("uri", &uri), file("user", user), file("pass", password));
+    // libpq's variables lead to a healthy server, which must never be taken for the one that was meant.
+    let other_port = other.port.to_string();
+    let local = [("PGHOST", "127.0.0.1"), ("PGPORT", &other_port), ("PGUSER", "pgxact"), ("PGDATABASE", "postgres")];
+    let check = |variables: &[(&str, &str)]| {
+        let output =
+            Output::of(command().args(["check", "--for", "0s", "--json"]).envs(local).envs(variables.iter().copied()));
+        assert!(!format!("{output:?}").contains("SECRET"), "{output:?}");
+        output
+    };
+    let ports = |variables: &[(&str, &str)]| {
+        let output = check(variables);
+        assert_eq!(output.code, 0, "{variables:?}: {output:?}");
+        let port =
+            |node: &serde_json::Value| node["node"].as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap();
+        output.json()["nodes"].as_array().unwrap().iter().map(port).collect::<BTreeSet<u16>>()
+    };
+    let plain = [("DATA_SOURCE_URI", &*uri), ("DATA_SOURCE_USER", user), ("DATA_SOURCE_PASS", password)];
+    let files = [
+        ("DATA_SOURCE_URI_FILE", &*uri_file),
+        ("DATA_SOURCE_USER_FILE", &user_file),
+        ("DATA_SOURCE_PASS_FILE", &pass_file),
+    ];
+    let wrong = plain.map(|(name, _)| (name, "/wrongSECRET"));
+    assert_eq!(ports(&plain), [node.port.number].into());
+    assert_eq!(ports(&[wrong, files].concat()), [node.port.number].into());
+    assert_eq!(ports(&[&plain[..], &[("DATA_SOURCE_NAME", &other.dsn())]].concat()), [other.port.number].into());
+
+    let first = format!("{} user='{user}' password='{password}'", node.dsn());
+    let list = format!("{first},{}, {first} dbname=template1", other.dsn());
+    assert_eq!(ports(&[("DATA_SOURCE_NAME", &list)]), [node.port.number, other.port.number].into());
+
+    let blank = file("blank", "");
+    for (variable, cause) in [
+        (plain[1], "DATA_SOURCE_USER is set, but no server is"),
+        (plain[2], "DATA_SOURCE_PASS is set, but no server is"),
+        (files[2], "DATA_SOURCE_PASS_FILE is set, but no server is"),
+        (("DATA_SOURCE_URI_FILE", &blank), "DATA_SOURCE_URI_FILE: it is empty"),
+        (("DATA_SOURCE_PASS_FILE", "SECRET"), "DATA_SOURCE_PASS_FILE: cannot read"),
+        (("DATA_SOURCE_URI", "127.0.0.1:x/postgres"), "DATA_SOURCE_URI: port is not"),
+    ] {
+        let output = check(&[variable]);
+        assert!(output.code == 64 && output.stderr.contains(cause), "{output:?}");
+    }
+    let not_utf8 = OsStr::from_bytes(b"127.0.0.1:\xff");
+    assert_eq!(Output::of(command().arg("check").envs(local).env("DATA_SOURCE_URI", not_utf8)).code, 64);
+
+    file("pass", "outdatedSECRET");
+    let mut daemon = command();
+    daemon.envs(files);
+    let exporter = Exporter::start(daemon, Folder::create());
+    exporter.until_present("node_state state=auth_failed");
+    file("pass", password);
+    exporter.until_value("up", 1.0);
 }
 
 #[test]

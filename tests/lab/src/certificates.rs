@@ -45,6 +45,19 @@ impl Authority {
         folder.write(&format!("{file}.key"), pem::encode(&pem::Pem::new("PRIVATE KEY", element(0x30, &first_version))));
     }
 
+    /// For what rcgen cannot make. `options` are those of `openssl req`; without `-CA`, it is self-signed.
+    pub fn by_openssl(folder: &Folder, file: &str, options: &str) {
+        let fixed = format!("req -config /dev/null -x509 -nodes -subj /CN={file} -out {file}.crt -keyout {file}.key");
+        let mut openssl = std::process::Command::new("openssl");
+        openssl.current_dir(folder.path()).args(fixed.split(' ')).args(options.split(' '));
+        let output = crate::Output::of(&mut openssl);
+        assert_eq!(output.code, 0, "{output:?}");
+        // Written again, so that the server owns them.
+        for name in [format!("{file}.crt"), format!("{file}.key")] {
+            folder.write(&name, folder.read(&name));
+        }
+    }
+
     /// Writes `FILE.crt` and `FILE.key`.
     pub fn issue(&self, folder: &Folder, file: &str, common_name: &str, names: &[&str]) {
         let key = KeyPair::generate().unwrap();
