@@ -248,12 +248,26 @@ fn senders_of<'a>(
 pub fn is_named_for(stream: &Stream<'_>, node: &Observed) -> bool {
     let slot = stream.slot.map(|slot| slot.name.as_str());
     let is_called = |name: &str| stream.application() == name || slot == Some(name);
+    let answers_to = |name: &str| is_called(name) || is_called(&as_slot_name(name));
     if let Some(name) = &node.config.replication_name {
-        return is_called(name);
+        return answers_to(name);
     }
-    // A slot's name allows only lower case, digits and underscores, so tools derive it from the node's.
-    let as_slot_name = node.name().to_lowercase().replace(['-', '.'], "_");
     let configured_slot = node.last_seen.as_ref().and_then(|seen| seen.upstream_slot.as_deref());
     let uses_this_slot = !node.was_primary() && slot.is_some() && slot == configured_slot;
-    is_called(node.name()) || is_called(&as_slot_name) || uses_this_slot
+    answers_to(node.name()) || uses_this_slot
+}
+
+/// A slot's name allows only 63 lower-case letters, digits and underscores, so tools derive it from the node's. This is
+/// how Patroni does.
+fn as_slot_name(name: &str) -> String {
+    let mut slot = String::with_capacity(name.len());
+    for c in name.chars().flat_map(char::to_lowercase) {
+        match c {
+            'a'..='z' | '0'..='9' | '_' => slot.push(c),
+            '-' | '.' => slot.push('_'),
+            _ => slot += &format!("u{:04}", u32::from(c)),
+        }
+    }
+    slot.truncate(63);
+    slot
 }
