@@ -9,6 +9,8 @@ pub const CONFIG_FILES: usize = 10_000;
 pub const CONFIG_NESTING: usize = 8;
 pub const NODES: usize = 10_000;
 pub const DISCOVERED_NODES_PER_CLUSTER: usize = 64;
+pub const PATRONI_URLS: usize = 16;
+pub const PATRONI_ANSWER_BYTES: usize = 1 << 20;
 pub const LABELS_PER_CLUSTER: usize = 16;
 /// A cluster's or a node's name, and a label's value.
 pub const NAME_BYTES: usize = 256;

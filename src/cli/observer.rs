@@ -7,19 +7,20 @@ use super::Error;
 use super::args::{Question, Remote};
 use super::reload::Sources;
 use crate::config::{Cluster, Kind};
-use crate::engine::NodeSnapshot;
+use crate::engine::{ClusterSnapshot, NodeSnapshot};
 use crate::fleet::{Fleet, Supervisor};
 use crate::sample::census::SessionState;
 use crate::signals::subscription::SubscriptionView;
-use crate::system::client::{self, Client};
-use crate::system::file;
+use crate::system::client::{self, Client, Credentials, SettingNames, Url};
 use crate::wire::{Overview, Preflight};
 
 /// A failing subscription shows only when its worker is started again, which is every five seconds.
 const WORKER_RETRY: Duration = Duration::from_secs(7);
+/// Time enough to try the configured nodes, then Patroni's members, then bare addresses, even if all of them hang.
+const STARTING_POLLS: u32 = 6;
 
 pub enum Observer {
-    Local { fleet: Arc<Fleet>, supervisor: Supervisor },
+    Local { fleet: Arc<Fleet>, supervisor: Supervisor, started_by: Instant },
     Remote { client: Client, cluster: Option<String> },
 }
 
@@ -46,7 +47,8 @@ impl Observer {
         let fleet = Arc::new(Fleet::new(None));
         let mut supervisor = Supervisor::new(fleet.clone());
         supervisor.apply(&clusters);
-        Ok(Observer::Local { fleet, supervisor })
+        let slowest = clusters.iter().map(|cluster| cluster.longest_poll_period()).max().unwrap_or_default();
+        Ok(Observer::Local { fleet, supervisor, started_by: Instant::now() + STARTING_POLLS * slowest })
     }
 
     /// Lets some time pass.
@@ -96,13 +98,14 @@ impl Observer {
         }
     }
 
-    /// Whether our own pollers have yet to try some node. Each will have within its `poll_timeout`.
+    /// Whether discovery has yet to answer, or our own pollers to try some node. A list that keeps changing is not
+    /// awaited for ever.
     pub fn is_starting(&self) -> bool {
-        let Observer::Local { fleet, .. } = self else { return false };
-        fleet
-            .all()
-            .iter()
-            .any(|cluster| cluster.nodes.is_empty() || cluster.nodes.iter().any(|node| node.polls.total == 0))
+        let Observer::Local { fleet, supervisor, started_by } = self else { return false };
+        let is_untried = |cluster: &ClusterSnapshot| {
+            cluster.nodes.is_empty() || cluster.nodes.iter().any(|node| node.polls.total == 0)
+        };
+        Instant::now() < *started_by && (supervisor.awaits_discovery() || fleet.all().iter().any(is_untried))
     }
 
     /// Whether our own pollers see something that would be a finding if it went on, after watching for that long.
@@ -138,15 +141,16 @@ impl Observer {
 }
 
 pub fn client(url: &str, remote: &Remote) -> Result<Client, String> {
-    let login = remote.user.as_ref().zip(remote.password_file.as_ref()).map(|(user, path)| {
-        let password = file::read_line(path)
-            .map_err(|error| format!("cannot read --url.password-file {}: {error}", path.display()))?;
-        Ok::<_, String>(format!("{user}:{password}"))
-    });
-    Client::new(
-        url,
-        login.transpose()?,
-        remote.ca_file.as_deref(),
-        remote.cert_file.as_deref().zip(remote.key_file.as_deref()),
-    )
+    let credentials = Credentials {
+        login: remote.user.clone().zip(remote.password_file.clone()),
+        ca_file: remote.ca_file.clone(),
+        identity: remote.cert_file.clone().zip(remote.key_file.clone()),
+        names: &SettingNames {
+            password_file: "--url.password-file",
+            ca_file: "--url.ca-file",
+            cert_file: "--url.cert-file",
+            key_file: "--url.key-file",
+        },
+    };
+    Client::new(Url::parse(url).ok_or("--url: expected a URL such as http://127.0.0.1:10187")?, &credentials)
 }

@@ -1,17 +1,14 @@
 //! A `[[cluster]]` table, with its nodes.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
 
 use config::ValueKind;
-use ipnet::IpNet;
 use wildmatch::WildMatch;
 
 use super::layers::Layers;
 use super::table::{self, Table};
-use super::{Cluster, Discovery, Node};
+use super::{Cluster, Discovery, Node, discovery};
 use crate::base::label;
 use crate::base::limits::LABELS_PER_CLUSTER;
 use crate::pg::{Conninfo, Services, Target};
@@ -49,7 +46,7 @@ impl Login {
     }
 
     /// Its own password, in either form, wins over the default in either form.
-    fn target(&self, defaults: &Login, table: &Table<'_>) -> Result<Target, String> {
+    pub fn target(&self, defaults: &Login, table: &Table<'_>) -> Result<Target, String> {
         let with_service =
             |login: &Login| login.with_service(&defaults.services).map_err(|cause| table.error("dsn", cause));
         let conninfo = with_service(self)?;
@@ -87,9 +84,11 @@ pub fn read(table: &mut Table<'_>, layers: &Layers, defaults: &Login) -> Result<
         }
         cluster.nodes.push(node);
     }
-    cluster.discovery = discovery.map(|table| read_discovery(table, defaults)).transpose()?;
-    if cluster.nodes.is_empty() && cluster.discovery.as_ref().is_none_or(|discovery| discovery.dns.is_empty()) {
-        return Err(table.error("node", "the cluster has no node; add a [[cluster.node]], or discovery by dns"));
+    cluster.discovery = discovery.map(|table| discovery::read(table, &cluster.name, defaults)).transpose()?;
+    if cluster.nodes.is_empty() && !cluster.discovery.as_ref().is_some_and(Discovery::needs_no_node) {
+        return Err(
+            table.error("node", "the cluster has no node; add a [[cluster.node]], or discovery by dns or patroni")
+        );
     }
     Ok(cluster)
 }
@@ -104,36 +103,6 @@ fn read_node(table: &mut Table<'_>, defaults: &Login) -> Result<Node, String> {
     }
     let target = login.target(defaults, table)?;
     Ok(Node { name: name.unwrap_or_else(|| target.default_name()).into(), target, replication_name })
-}
-
-fn read_discovery(mut table: Table<'_>, defaults: &Login) -> Result<Discovery, String> {
-    let dns = table.take("dns", |kind| table::strings(kind)?.into_iter().map(host_name).collect())?;
-    let networks =
-        table.take("walsender_networks", |kind| table::strings(kind)?.iter().map(|text| network(text)).collect())?;
-    let login = Login::read(&mut table)?;
-    let expire_after =
-        table.take("expire_after", table::duration(Duration::from_secs(1)..=Duration::from_hours(7 * 24)))?;
-    table.finish()?;
-    let discovery = Discovery {
-        dns: dns.unwrap_or_default(),
-        walsender_networks: networks.unwrap_or_default(),
-        target: login.target(defaults, &table)?,
-        expire_after: expire_after.unwrap_or(Duration::from_mins(1)),
-    };
-    if discovery.dns.is_empty() && discovery.walsender_networks.is_empty() {
-        return Err(table.error("", "set dns, walsender_networks or both"));
-    }
-    Ok(discovery)
-}
-
-fn host_name(name: String) -> Result<String, String> {
-    let valid = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    if valid { Ok(name) } else { Err("expected a DNS name; a port goes in dsn".into()) }
-}
-
-fn network(text: &str) -> Result<IpNet, String> {
-    let single = || text.parse::<IpAddr>().map(IpNet::from);
-    text.parse().or_else(|_| single()).map_err(|_| "expected networks such as \"10.0.8.0/24\"".into())
 }
 
 fn labels(kind: ValueKind) -> Result<Vec<(String, String)>, String> {

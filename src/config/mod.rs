@@ -3,6 +3,7 @@
 mod catalog;
 mod cluster;
 mod declare;
+mod discovery;
 mod layers;
 mod load;
 mod shard;
@@ -28,6 +29,7 @@ pub use source::{FILE_VARIABLES, from_dsns};
 pub use table::{checked_name, parse_duration, shown_key};
 
 use crate::pg::{Host, Target};
+use crate::system::client::{Credentials, Url};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -53,9 +55,27 @@ pub struct Node {
 pub struct Discovery {
     pub dns: Vec<String>,
     pub walsender_networks: Vec<IpNet>,
+    pub patroni: Option<Arc<Patroni>>,
     /// For every discovered node. Its host, if it has one, is only the name that TLS verifies.
     pub target: Target,
     pub expire_after: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Patroni {
+    pub urls: Vec<Url>,
+    /// No member is contacted outside these.
+    pub networks: Vec<IpNet>,
+    pub scope: String,
+    /// For the API, not for the members.
+    pub credentials: Credentials,
+}
+
+impl Discovery {
+    /// Walsenders, in contrast, are found only through a known node.
+    pub fn needs_no_node(&self) -> bool {
+        !self.dns.is_empty() || self.patroni.is_some()
+    }
 }
 
 impl Cluster {
@@ -91,5 +111,6 @@ impl Node {
     /// Whether what is known of one holds for the other, even if the credentials differ.
     pub fn is_same_server(&self, other: &Node) -> bool {
         (&self.name, &self.target.host, self.target.port) == (&other.name, &other.target.host, other.target.port)
+            && self.target.route.host() == other.target.route.host()
     }
 }

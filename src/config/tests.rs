@@ -112,6 +112,33 @@ fn each_mistake_names_the_file_the_key_and_the_cause() {
 }
 
 #[test]
+fn patroni_needs_no_node_but_networks_and_no_mistake_shows_a_secret() {
+    let with = |keys: &str| parse(&format!("[[cluster]]\nname = 'c'\n[cluster.discovery]\ndsn = 'user=u'\n{keys}"));
+    let valid = "patroni = 'http://u:SECRET@db:8008/SECRET'\npatroni_networks = '10.0.8.0/24'\n";
+    let clusters = with(valid).unwrap();
+    assert_eq!(clusters[0].discovery.as_ref().unwrap().patroni.as_ref().unwrap().scope, "c");
+    assert!(!format!("{clusters:?}").contains("SECRET"));
+    for (keys, expected) in [
+        ("patroni = 'http://db:8008'".into(), ".patroni_networks: it is missing"),
+        ("patroni = 'http://db:8008'\npatroni_network = []".into(), ".patroni_network: unknown key; did you mean"),
+        ("dns = 'db'\npatroni_scope = 'x'".into(), ".patroni: it is missing"),
+        ("patroni = []".into(), ".patroni: expected 1 to 16 URLs"),
+        ("patroni = 'db:8008'".into(), ".patroni: expected URLs"),
+        ("patroni = 'http://:8008'".into(), ".patroni: expected URLs"),
+        ("patroni = 'http://u:SECRET'".into(), ".patroni: expected URLs"),
+        ("patroni = 'http://db/?token=SECRET'".into(), ".patroni: expected URLs"),
+        (format!("{valid}patroni_user = 'u'"), ": set both patroni_user and patroni_password_file"),
+        (format!("{valid}patroni_key_file = 'k'"), ": set both patroni_cert_file and patroni_key_file"),
+        (format!("{valid}patroni_ca_file = 'ca'"), ".patroni: with patroni_ca_file or patroni_cert_file, every URL"),
+        (String::new(), ": set at least one of"),
+    ] {
+        let message = with(&keys).unwrap_err();
+        assert!(message.starts_with(&format!("c.toml: cluster[1].discovery{expected}")), "{message}");
+        assert!(!message.contains("SECRET"), "{message}");
+    }
+}
+
+#[test]
 fn postgres_exporters_list_of_urls_gives_one_node_each() {
     let list = "postgres://u:a,b@db1/d, postgresql://u@[2001:db8::1]:5433/d";
     let cluster =

@@ -192,6 +192,7 @@ impl Poller {
         let causes = "The server may be overloaded or stopped, a catalog locked, or the network cut.";
         let message = match (what, &self.target.host) {
             (Awaited::Login(attempt), Host::Tcp { name, .. }) if attempt.waits_for_dns() => {
+                let name = self.target.route.host().unwrap_or(name);
                 format!("DNS gave no answer for {name} within poll_timeout. The server has not been contacted.")
             }
             (Awaited::Login(_), _) => format!("the login got no answer within poll_timeout. {causes}"),

@@ -84,6 +84,11 @@ impl Supervisor {
         self.beat();
     }
 
+    /// Whether some cluster's first nodes may be still to come.
+    pub fn awaits_discovery(&self) -> bool {
+        self.watches.values().any(|watch| watch.discoverer.is_waiting)
+    }
+
     fn beat(&self) {
         self.fleet.beat(self.watches.values().map(|watch| watch.pollers.len()).sum());
     }
@@ -124,8 +129,7 @@ impl Watch {
     fn reconcile(&mut self, fleet: &Arc<Fleet>, started: &mut u32) {
         let mut engine = lock(&self.engine);
         let cluster = engine.config.clone();
-        let mut nodes = cluster.nodes.clone();
-        nodes.extend(self.discoverer.nodes(&engine, Instant::now()));
+        let nodes = self.discoverer.nodes(&engine, Instant::now());
         for (node, event) in engine.set_nodes(&nodes, Now::read()) {
             fleet.record(&cluster.name, &node, event);
         }

@@ -15,7 +15,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::tls::{self, SslMode};
-use super::{Failure, Host, NodeState, ServerError, Target};
+use super::{Failure, Host, NodeState, Route, ServerError, Target};
 use crate::system::duplex::Duplex;
 
 const DEFAULT_SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
@@ -97,11 +97,14 @@ fn tls_failed(cause: String) -> Failure {
 
 /// Under `prefer`, a server that offers no TLS is used without it.
 pub async fn open(target: &Target, try_tls: bool, attempt: &Attempt) -> Result<Socket, Failure> {
+    if let Route::Closed(reason) = &target.route {
+        return Err(unreachable(reason.clone()));
+    }
     let (name, address) = match &target.host {
         Host::Socket(folder) => return open_unix(folder.as_deref(), target.port).await,
         Host::Tcp { name, address } => (name, *address),
     };
-    let mut tcp = open_tcp(name, address, target.port, attempt).await?;
+    let mut tcp = open_tcp(target.route.host().unwrap_or(name), address, target, attempt).await?;
     let address = tcp.peer_addr().ok().map(|peer| peer.ip().to_canonical());
     let at_peer = |failure| Failure { address, ..failure };
     if try_tls && (target.tls.direct || accepts_tls(&mut tcp).await.map_err(at_peer)?) {
@@ -130,11 +133,17 @@ async fn open_unix(folder: Option<&Path>, port: u16) -> Result<Socket, Failure> 
     }
 }
 
-async fn open_tcp(name: &str, address: Option<IpAddr>, port: u16, attempt: &Attempt) -> Result<TcpStream, Failure> {
+async fn open_tcp(
+    name: &str,
+    address: Option<IpAddr>,
+    target: &Target,
+    attempt: &Attempt,
+) -> Result<TcpStream, Failure> {
     let addresses: Vec<SocketAddr> = match address {
-        Some(ip) => vec![(ip, port).into()],
-        None => attempt.resolve(name, port).await?,
+        Some(ip) => vec![(ip, target.port).into()],
+        None => attempt.resolve(name, target.port).await?,
     };
+    let addresses = target.route.permitted(addresses).map_err(unreachable)?;
     let each = attempt.connect_timeout / addresses.len().clamp(1, 4) as u32;
     let mut failure = unreachable(format!("{name} has no address. Check host and DNS."));
     for address in addresses {

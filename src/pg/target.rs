@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use super::Conninfo;
 use super::password::{Password, Secret};
 use super::tls::{ChannelBinding, SslMode, Tls};
+use super::{Conninfo, Route};
 
 pub const APPLICATION_NAME: &str = "pgxact-exporter";
 
@@ -46,6 +46,7 @@ pub enum Host {
 pub struct Target {
     pub host: Host,
     pub port: u16,
+    pub route: Route,
     pub user: String,
     /// In the server's own encoding.
     pub database: Vec<u8>,
@@ -88,6 +89,7 @@ impl Target {
         };
         Ok(Target {
             host: host(conninfo)?,
+            route: Route::Direct,
             port: port.filter(|port| *port != 0).ok_or("port is not a number from 1 to 65535")?,
             database: conninfo.get("dbname").unwrap_or(&user).into(),
             user,
@@ -116,6 +118,13 @@ fn process_user() -> Option<String> {
     Some(nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()??.name)
 }
 
+/// A host name or an IP address.
+pub fn is_host(text: &str) -> bool {
+    let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let (address, zone) = text.split_once('%').unwrap_or((text, ""));
+    is_name || address.parse::<IpAddr>().is_ok() && zone.chars().all(|c| c.is_ascii_graphic())
+}
+
 fn host(conninfo: &Conninfo) -> Result<Host, String> {
     let address = conninfo.get("hostaddr").map(str::parse::<IpAddr>).transpose();
     let address = address.map_err(|_| "hostaddr is not an IP address")?;
@@ -123,9 +132,7 @@ fn host(conninfo: &Conninfo) -> Result<Host, String> {
         (None, None) => Ok(Host::Socket(None)),
         (Some(folder), None) if folder.starts_with('/') => Ok(Host::Socket(Some(folder.into()))),
         (Some(name), _) if !name.starts_with('/') => {
-            let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-            let unscoped = name.split('%').next().unwrap_or(name);
-            if is_name || unscoped.parse::<IpAddr>().is_ok() {
+            if is_host(name) {
                 Ok(Host::Tcp { name: name.to_owned(), address })
             } else {
                 Err("host is not a host name, an IP address or an absolute path; the port goes in port".into())

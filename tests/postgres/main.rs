@@ -16,6 +16,7 @@ mod incidents;
 mod offenders;
 mod overflow;
 mod patroni;
+mod patroni_discovery;
 mod runbooks;
 mod slru;
 mod store;

@@ -1,9 +1,11 @@
-//! Finds the nodes that nobody configured: behind a DNS name, or streaming from a known node.
+//! Finds the nodes that nobody configured: in Patroni's list, behind a DNS name, or streaming from a known node.
 
 mod dns;
+mod members;
+mod patroni;
 mod walsenders;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,13 +20,41 @@ use crate::signals::Observed;
 
 #[derive(Default)]
 pub struct Discoverer {
+    /// A source has yet to give its first answer, or what it gave is not among the nodes yet.
+    pub is_waiting: bool,
+    members: members::Members,
+    /// By DNS and walsenders.
     found: BTreeMap<IpAddr, Found>,
     resolver: dns::Resolver,
+    room: Room,
+}
+
+/// How many more nodes the sources may add between them.
+#[derive(Default)]
+struct Room {
+    left: usize,
     limit_logged: bool,
 }
 
+impl Room {
+    fn take(&mut self, cluster: &str) -> bool {
+        if self.left > 0 {
+            self.left -= 1;
+            return true;
+        }
+        if !std::mem::replace(&mut self.limit_logged, true) {
+            tracing::warn!(
+                cluster,
+                limit = DISCOVERED_NODES_PER_CLUSTER,
+                "too many discovered nodes; the rest are not watched"
+            );
+        }
+        false
+    }
+}
+
 struct Found {
-    /// The DNS name that listed it. Otherwise a walsender did.
+    /// The DNS name that listed it, if one did.
     name: Option<String>,
     /// When it was last listed, or answered.
     alive: Instant,
@@ -51,32 +81,58 @@ impl Found {
         self.answered |= own.address.is_some();
         self.twin_of = own.twin_of.as_deref().and_then(node).map(|other| (other.config.name.clone(), started(other)));
     }
+
+    /// Until it has been neither listed nor reachable for `expire_after`.
+    fn lives_on(&mut self, engine: &Engine, name: &str, settings: &Discovery, now: Instant) -> bool {
+        if engine.snapshots().iter().any(|known| *known.name == *name && is_alive(known)) {
+            self.alive = now;
+        }
+        let expired = now.duration_since(self.alive) >= settings.expire_after;
+        if expired {
+            tracing::info!(cluster = &*engine.config.name, node = name, "discovered node expired");
+        }
+        !expired
+    }
 }
 
 impl Discoverer {
+    /// All that are to be watched. Of two with the same name or server, the first is kept: a configured node before a
+    /// member, and a member before a bare address.
     pub fn nodes(&mut self, engine: &Engine, now: Instant) -> Vec<Node> {
         let cluster = &engine.config;
+        let mut nodes = cluster.nodes.clone();
         let Some(settings) = &cluster.discovery else {
             *self = Discoverer::default();
-            return Vec::new();
+            return nodes;
         };
+        self.room.left = DISCOVERED_NODES_PER_CLUSTER.saturating_sub(self.members.count() + self.found.len());
+        self.members.advance(engine, settings, &mut self.room, now);
         self.resolver.advance(cluster, settings);
-        self.add_listed(engine, settings, now);
+        // Until a node has been tried, its address is unknown, and it could be found a second time.
+        let may_add = configured_are_tried(engine) && self.members.are_tried(engine);
+        self.is_waiting = !may_add || !settings.dns.is_empty() && !self.resolver.answered;
+        self.add_listed(engine, settings, may_add, now);
         self.found.retain(|&ip, found| {
             let node = discovered(settings, ip, found);
             found.learn(engine, &node.name);
-            if engine.snapshots().iter().any(|known| known.name == node.name && is_alive(known)) {
-                found.alive = now;
-            }
-            let expired = now.duration_since(found.alive) >= settings.expire_after;
-            if expired {
-                tracing::info!(cluster = &*cluster.name, node = &*node.name, "discovered node expired");
-            }
-            !expired && is_wanted(engine, settings, ip, found)
+            found.lives_on(engine, &node.name, settings, now) && is_wanted(engine, settings, &self.members, ip, found)
         });
+
+        for node in nodes.iter_mut().filter(|node| node.replication_name.is_none()) {
+            node.replication_name = self.members.name_of(engine, node).map(str::to_owned);
+        }
+        nodes.extend(self.members.nodes(engine, settings));
+        nodes.extend(self.addresses(settings, nodes.is_empty() && !self.is_waiting));
+        nodes.extend(self.members.stand_in(cluster, settings, nodes.is_empty(), now));
+        let mut names = HashSet::new();
+        nodes.retain(|node| names.insert(node.name.clone()));
+        nodes
+    }
+
+    fn addresses(&self, settings: &Discovery, are_alone: bool) -> Vec<Node> {
         match settings.dns.first() {
             // A cluster without nodes would have no series, and so look healthy. The name stands in, and fails.
-            Some(name) if cluster.nodes.is_empty() && self.found.is_empty() && self.resolver.answered => {
+            Some(name) if are_alone && self.found.is_empty() => {
                 let mut target = settings.target.clone();
                 target.host = Host::Tcp { name: name.clone(), address: None };
                 vec![Node { name: format!("{name}:{}", target.port).into(), target, replication_name: None }]
@@ -98,31 +154,30 @@ impl Discoverer {
         found.tried && !found.sampled && own.len() <= other.len() && answers(&other) && (ip.is_ipv6() || !answers(&own))
     }
 
-    fn add_listed(&mut self, engine: &Engine, settings: &Discovery, now: Instant) {
+    fn add_listed(&mut self, engine: &Engine, settings: &Discovery, may_add: bool, now: Instant) {
         let cluster = &*engine.config.name;
-        // Until a configured node has been tried, its address is unknown, and it could be found a second time.
-        if configured(engine).filter(|node| node.state().is_some()).count() < engine.config.nodes.len() {
-            return;
-        }
         let by_name = self.resolver.listing.iter().map(|(ip, name)| (*ip, Some(name.clone())));
-        for (ip, name) in by_name.chain(walsenders::clients(engine).map(|ip| (ip, None))) {
+        for (ip, name) in by_name.chain(walsenders::clients(engine, &self.members).into_iter().map(|ip| (ip, None))) {
             let found = Found::new(name, now);
-            if !is_wanted(engine, settings, ip, &found) {
+            if !is_wanted(engine, settings, &self.members, ip, &found) {
                 continue;
             } else if let Some(known) = self.found.get_mut(&ip) {
                 known.alive = now;
-            } else if self.found.len() < DISCOVERED_NODES_PER_CLUSTER {
+            } else if may_add && self.room.take(cluster) {
                 tracing::info!(cluster, node = &*discovered(settings, ip, &found).name, "node discovered");
                 self.found.insert(ip, found);
-            } else if !std::mem::replace(&mut self.limit_logged, true) {
-                tracing::warn!(
-                    cluster,
-                    limit = DISCOVERED_NODES_PER_CLUSTER,
-                    "too many discovered nodes; the rest are not watched"
-                );
             }
         }
     }
+}
+
+fn configured_are_tried(engine: &Engine) -> bool {
+    configured(engine).filter(|node| node.state().is_some()).count() == engine.config.nodes.len()
+}
+
+/// Who answered last.
+fn socket_of(node: &Observed) -> Option<SocketAddr> {
+    Some(SocketAddr::new(node.address?, node.config.target.port))
 }
 
 fn configured(engine: &Engine) -> impl Iterator<Item = &Observed> {
@@ -130,15 +185,17 @@ fn configured(engine: &Engine) -> impl Iterator<Item = &Observed> {
 }
 
 /// Asked on every round, so that a reload that narrows the networks stops the credentials at once.
-fn is_wanted(engine: &Engine, settings: &Discovery, ip: IpAddr, found: &Found) -> bool {
+fn is_wanted(engine: &Engine, settings: &Discovery, members: &members::Members, ip: IpAddr, found: &Found) -> bool {
     let allowed = match &found.name {
         Some(name) => settings.dns.contains(name),
         None => settings.walsender_networks.iter().any(|network| network.contains(&ip)),
     };
-    let (port, name) = (settings.target.port, SocketAddr::new(ip, settings.target.port).to_string());
+    let socket = SocketAddr::new(ip, settings.target.port);
+    let name = socket.to_string();
     allowed
         && engine.config.nodes.iter().all(|node| *node.name != name)
-        && !configured(engine).any(|node| node.address == Some(ip) && node.config.target.port == port)
+        && !configured(engine).any(|node| socket_of(node) == Some(socket))
+        && !members.has_one_at(engine, socket)
 }
 
 /// A stranger that has taken over the address turns us away at login. A node in trouble must not expire with its page.

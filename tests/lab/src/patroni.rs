@@ -14,7 +14,7 @@ const SCOPE: &str = "lab";
 
 pub struct Patroni {
     major: u32,
-    _etcd: Process,
+    etcd: Process,
     client_port: Port,
     _peer_port: Port,
     _folder: Folder,
@@ -25,7 +25,7 @@ pub struct Patroni {
 /// It serves as a `Node` for sessions and for the exporter's configuration. The server's process is Patroni's to manage.
 pub struct Member {
     patroni: Option<Process>,
-    api_port: Port,
+    pub api_port: Port,
     node: Node,
 }
 
@@ -42,12 +42,12 @@ impl Patroni {
             .arg("--data-dir")
             .arg(folder.join("data"));
         let etcd = Process::spawn(&mut command, &folder.join("log"), Signal::SIGKILL);
-        let cluster = Patroni { major, _etcd: etcd, client_port, _peer_port: peer_port, _folder: folder };
+        let cluster = Patroni { major, etcd, client_port, _peer_port: peer_port, _folder: folder };
 
         let mut node = Node::create(&major.to_string(), "127.0.0.1");
         node.name = leader.into();
         eventually("etcd", || cluster.etcd("kv/range", &member_key(leader)));
-        let member = cluster.manage(node);
+        let member = cluster.manage(node, |_| ());
         cluster.leader(&[&member]);
         (cluster, member)
     }
@@ -61,15 +61,20 @@ impl Patroni {
 
     /// A member that has yet to copy the leader. During an overflow, it will not open.
     pub fn launch(&self, name: &str) -> Member {
-        let mut node = Node::empty(name, &self.major.to_string(), "127.0.0.1");
-        node.major = self.major;
-        self.manage(node)
+        self.launch_with(name, |_| ())
     }
 
-    fn manage(&self, node: Node) -> Member {
+    /// `adapt` changes Patroni's configuration.
+    pub fn launch_with(&self, name: &str, adapt: impl FnOnce(&mut Value)) -> Member {
+        let mut node = Node::empty(name, &self.major.to_string(), "127.0.0.1");
+        node.major = self.major;
+        self.manage(node, adapt)
+    }
+
+    fn manage(&self, node: Node, adapt: impl FnOnce(&mut Value)) -> Member {
         let api_port = Port::claim();
         let (api, server) = (format!("127.0.0.1:{api_port}"), format!("127.0.0.1:{}", node.port));
-        let config = json!({
+        let mut config = json!({
             "scope": SCOPE,
             "name": node.name,
             "etcd3": { "host": format!("127.0.0.1:{}", self.client_port) },
@@ -95,6 +100,7 @@ impl Patroni {
                 "basebackup": [{ "checkpoint": "fast" }, "no-sync"],
             },
         });
+        adapt(&mut config);
         let mut command = as_server(program("patroni"));
         command.arg(node.folder.write("patroni.yml", config.to_string()));
         // If its owner dies, only Patroni is left to stop the server, which it does on SIGTERM.
@@ -127,6 +133,18 @@ impl Patroni {
         self.etcd("lease/revoke", &json!({ "ID": key["kvs"][0]["lease"] })).unwrap();
     }
 
+    /// Maintenance mode, in which Patroni neither starts a server nor demotes one.
+    pub fn pause(&self, members: &[&Member]) {
+        let config = ureq::Agent::config_builder().proxy(None).build();
+        config.new_agent().patch(members[0].url("config")).send(json!({ "pause": true }).to_string()).unwrap();
+        until("the pause", || members.iter().all(|member| member.log().contains("PAUSE:")));
+    }
+
+    /// SIGSTOP makes the DCS hang, and SIGCONT brings it back.
+    pub fn signal_etcd(&self, what: Signal) {
+        self.etcd.signal(what);
+    }
+
     fn etcd(&self, call: &str, request: &Value) -> Result<Value, String> {
         let answer = post(&format!("http://127.0.0.1:{}/v3/{call}", self.client_port), request)?;
         Ok(serde_json::from_str(&answer).unwrap())
@@ -140,6 +158,20 @@ impl Member {
                 serde_json::from_str::<Value>(&status).is_ok_and(|status| status["replication_state"] == "streaming")
             })
         });
+    }
+
+    /// `change` edits Patroni's configuration, which it then reloads.
+    pub fn reconfigure(&self, change: impl FnOnce(&mut Value)) {
+        let mut config = serde_json::from_str(&self.folder.read("patroni.yml")).unwrap();
+        change(&mut config);
+        self.folder.write("patroni.yml", config.to_string());
+        self.patroni.as_ref().unwrap().signal(Signal::SIGHUP);
+    }
+
+    /// It stays stopped only during a pause.
+    pub fn stop_server(&self) {
+        signal(self.postmaster().unwrap(), Signal::SIGINT);
+        until("the server to stop", || self.postmaster().is_none());
     }
 
     fn url(&self, path: &str) -> String {

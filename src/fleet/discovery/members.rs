@@ -1,0 +1,232 @@
+//! Which of Patroni's members are watched, and how each is reached.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use hyper::Uri;
+
+use super::patroni::{Endpoint, Member};
+use super::{Found, Room, configured, configured_are_tried, socket_of};
+use crate::config::{Cluster, Discovery, Node, Patroni};
+use crate::engine::Engine;
+use crate::pg::{Host, Route};
+
+/// The node that is down for as long as Patroni cannot be asked.
+const STAND_IN: &str = "patroni-api";
+
+#[derive(Default)]
+pub struct Members {
+    /// Those that the endpoints were made for.
+    settings: Option<Arc<Patroni>>,
+    endpoints: Vec<Endpoint>,
+    known: BTreeMap<Arc<str>, Known>,
+    last_answer: Option<Instant>,
+}
+
+struct Known {
+    member: Member,
+    found: Found,
+    is_listed: bool,
+    /// The URLs that have listed it. It goes once none of them is configured.
+    sources: Vec<Uri>,
+}
+
+impl Members {
+    pub fn advance(&mut self, engine: &Engine, settings: &Discovery, room: &mut Room, now: Instant) {
+        self.configure(settings.patroni.as_ref());
+        let Some(patroni) = &settings.patroni else { return };
+        for endpoint in &mut self.endpoints {
+            endpoint.advance(&engine.config, patroni);
+        }
+        if self.has_list() {
+            self.last_answer = Some(now);
+        }
+        self.add_listed(engine, room, now);
+        let left: Vec<_> =
+            self.known.iter().filter(|(_, known)| !known.is_listed).map(|(name, _)| name.clone()).collect();
+        self.known.retain(|name, known| {
+            known.learn(engine);
+            // A server that has been renamed must not stay hidden behind its old name.
+            let is_renamed =
+                |other: &Arc<str>| left.contains(other) && configured(engine).all(|node| node.name() != &**other);
+            known.found.twin_of.take_if(|(other, _)| known.is_listed && is_renamed(other));
+            !known.sources.is_empty() && known.found.lives_on(engine, name, settings, now)
+        });
+    }
+
+    /// A reload takes back at once what another scope, or a URL that is gone, had listed.
+    fn configure(&mut self, settings: Option<&Arc<Patroni>>) {
+        if self.settings.as_ref() == settings {
+            return;
+        }
+        if self.settings.as_ref().map(|old| &old.scope) != settings.map(|new| &new.scope) {
+            *self = Members::default();
+        }
+        let urls = settings.map_or(&[][..], |settings| &settings.urls);
+        self.endpoints = urls.iter().cloned().map(Endpoint::new).collect();
+        for known in self.known.values_mut() {
+            known.sources.retain(|source| urls.iter().any(|url| url.address == *source));
+        }
+        self.settings = settings.cloned();
+    }
+
+    /// Where URLs disagree on a member's address, the first in the configuration wins.
+    fn add_listed(&mut self, engine: &Engine, room: &mut Room, now: Instant) {
+        let cluster = &*engine.config.name;
+        self.known.values_mut().for_each(|known| known.is_listed = false);
+        for endpoint in &self.endpoints {
+            for member in endpoint.members() {
+                if !self.known.contains_key(&member.name) {
+                    if !configured_are_tried(engine) || !room.take(cluster) {
+                        continue;
+                    }
+                    tracing::info!(cluster, node = &*member.name, "Patroni lists a member");
+                }
+                let known = self.known.entry(member.name.clone()).or_insert_with(|| Known::new(member, now));
+                if known.member != *member && !known.is_listed {
+                    tracing::info!(cluster, node = &*member.name, "a member has moved to another address");
+                    *known = Known::new(member, now);
+                }
+                if known.member == *member && !known.sources.contains(&endpoint.url.address) {
+                    known.sources.push(endpoint.url.address.clone());
+                }
+                (known.is_listed, known.found.alive) = (true, now);
+            }
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.known.len()
+    }
+
+    fn has_list(&self) -> bool {
+        self.endpoints.iter().any(|endpoint| !endpoint.members().is_empty())
+    }
+
+    /// Whether one URL has listed the members, or all have failed.
+    pub fn has_answered(&self) -> bool {
+        self.has_list() || self.endpoints.iter().all(|endpoint| endpoint.answer.is_some())
+    }
+
+    /// Until then, another source could find a member under its address.
+    pub fn are_tried(&self, engine: &Engine) -> bool {
+        self.has_answered() && self.watched(engine).all(|known| known.found.tried)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.known.keys().map(|name| &**name)
+    }
+
+    /// Whether a member is watched at this address.
+    pub fn has_one_at(&self, engine: &Engine, socket: SocketAddr) -> bool {
+        let networks = self.settings.as_ref().map_or(&[][..], |settings| &settings.networks);
+        self.watched(engine).any(|known| {
+            let given =
+                known.given_socket().filter(|given| networks.iter().any(|network| network.contains(&given.ip())));
+            given.or_else(|| known.reached_socket(engine)) == Some(socket)
+        })
+    }
+
+    /// The name of the member that this configured node is.
+    pub fn name_of(&self, engine: &Engine, node: &Node) -> Option<&str> {
+        let is_it = |known: &&Known| known.is_listed && known.is_configured_as(engine, node);
+        self.known.values().find(is_it).map(|known| &*known.member.name)
+    }
+
+    fn watched(&self, engine: &Engine) -> impl Iterator<Item = &Known> {
+        self.known.values().filter(|known| {
+            known.found.twin_of.is_none()
+                && !engine.config.nodes.iter().any(|node| known.is_configured_as(engine, node))
+        })
+    }
+
+    /// Of two twins the first is kept, so a member that has taken over the address of one that has left comes before it.
+    pub fn nodes(&self, engine: &Engine, settings: &Discovery) -> Vec<Node> {
+        let Some(patroni) = &settings.patroni else { return Vec::new() };
+        let (listed, left): (Vec<_>, Vec<_>) = self.watched(engine).partition(|known| known.is_listed);
+        listed.into_iter().chain(left).map(|known| node(&known.member, settings, patroni)).collect()
+    }
+
+    /// Members that nobody lists go unseen, which must not look like health. While other nodes are watched, a short
+    /// silence after an answer is let pass.
+    pub fn stand_in(&self, cluster: &Cluster, settings: &Discovery, is_alone: bool, now: Instant) -> Option<Node> {
+        let is_recent = self.last_answer.is_some_and(|at| now.duration_since(at) < settings.expire_after);
+        if self.endpoints.is_empty() || self.has_list() || !self.has_answered() || is_recent && !is_alone {
+            return None;
+        }
+        let failure = |endpoint: &Endpoint| Some(format!("{}: {}", endpoint.url, endpoint.failure()?));
+        let failures: Vec<_> = self.endpoints.iter().filter_map(failure).collect();
+        let mut target = settings.target.clone();
+        target.route = Route::Closed(format!(
+            "this is no server: it stands for the members of {} that go unseen while Patroni lists none. {}",
+            cluster.name,
+            failures.join(". ")
+        ));
+        Some(Node { name: STAND_IN.into(), target, replication_name: None })
+    }
+}
+
+impl Known {
+    fn new(member: &Member, now: Instant) -> Known {
+        Known { member: member.clone(), found: Found::new(None, now), is_listed: false, sources: Vec::new() }
+    }
+
+    /// One that refuses our login shows no start time, so only its address tells that it is a configured node's twin.
+    fn learn(&mut self, engine: &Engine) {
+        self.found.learn(engine, &self.member.name);
+        let Some(socket) = self.reached_socket(engine) else { return };
+        if let Some(other) = configured(engine).find(|other| socket_of(other) == Some(socket)) {
+            self.found.twin_of = Some((other.config.name.clone(), other.last_seen.as_ref().map(|seen| seen.started)));
+        }
+    }
+
+    /// If Patroni gives an IP address.
+    fn given_socket(&self) -> Option<SocketAddr> {
+        let (host, port) = self.member.server.as_ref()?;
+        Some(SocketAddr::new(host.parse::<IpAddr>().ok()?.to_canonical(), *port))
+    }
+
+    /// Where its poller last got an answer.
+    fn reached_socket(&self, engine: &Engine) -> Option<SocketAddr> {
+        let own = &engine.nodes[engine.nodes.index_of(&self.member.name)?];
+        let server = own.config.target.route.host().zip(Some(own.config.target.port));
+        socket_of(own).filter(|_| server == self.member.server.as_ref().map(|(host, port)| (host.as_str(), *port)))
+    }
+
+    fn is_configured_as(&self, engine: &Engine, node: &Node) -> bool {
+        let is_written_alike = match (&self.member.server, &node.target.host) {
+            (Some((host, port)), Host::Tcp { name, address: None }) => {
+                host.eq_ignore_ascii_case(name) && *port == node.target.port
+            }
+            _ => false,
+        };
+        let reached = engine.nodes.index_of(&node.name).and_then(|index| socket_of(&engine.nodes[index]));
+        node.name == self.member.name
+            || is_written_alike
+            || reached.is_some() && reached == self.given_socket()
+            || self.found.twin_of.as_ref().is_some_and(|(other, _)| *other == node.name)
+    }
+}
+
+/// The networks are part of the target, so a reload that narrows them ends the connection at once.
+fn node(member: &Member, settings: &Discovery, patroni: &Patroni) -> Node {
+    let mut target = settings.target.clone();
+    match &member.server {
+        Some((host, port)) => {
+            let name = match target.host {
+                Host::Tcp { name, .. } => name,
+                Host::Socket(_) => host.clone(),
+            };
+            (target.host, target.port) = (Host::Tcp { name, address: None }, *port);
+            target.route = Route::Member { host: host.clone(), networks: patroni.networks.clone() };
+        }
+        None => {
+            let reason = "Patroni gives no valid host and port for this member; check its postgresql.connect_address";
+            target.route = Route::Closed(reason.into());
+        }
+    }
+    // Patroni makes a member's name its application_name.
+    Node { name: member.name.clone(), target, replication_name: Some(member.name.to_string()) }
+}
