@@ -8,6 +8,19 @@
 groups:
   - name: pgxact
     rules:
+      # Your settings. The other rules read them from this series.
+      - record: pgxact:settings:info
+        expr: vector(1)
+        labels:
+          # Where readers reach Grafana, with no slash at the end.
+          grafana_url: "http://127.0.0.1:3000"
+          # Where they reach the exporter. INSTANCE stands for the host and port in its `instance` label, and SERVICE
+          # for its `service` label.
+          exporter_url: "http://INSTANCE"
+          # The `namespace` label of a warning whose alert can also be critical. The word NAMESPACE gives it the
+          # critical form's. Read docs/alerts.md first: kube-prometheus mutes a warning that shares it.
+          warning_namespace: ""
+
       # When a node's series went together with their exporter. The rule remembers its own result, for at most a day.
       # A node that a living exporter has dropped, such as an expired standby, does not count.
       - record: pgxact:node_lost:timestamp_seconds
@@ -32,7 +45,7 @@ groups:
       # reaches the node has judged the kind yet, or the node is unwatched.
       - record: pgxact:finding:held
         expr: |
-          max without (alertname, alertstate) (
+          max without (alertname, alertstate, namespace) (
             (
               ALERTS{alertname=~"Pgxact.+", alertstate="firing", kind!=""}
               and on (pg_cluster, pg_node, kind, subject) pgxact_undecided
@@ -71,6 +84,27 @@ groups:
             "severity", "warning", "", ""
           )
 
+      # One `namespace` for each finding's alert. A firing alert keeps the one it has, so it stays one alert when
+      # exporters in different namespaces come and go. A new one takes its series', unless it is a warning that a
+      # critical alert of the same name could then mute: kube-prometheus does that whatever their clusters.
+      - record: pgxact:finding:namespace
+        expr: |
+          topk by (pg_cluster, pg_node, kind, subject, severity) (1,
+            group by (pg_cluster, pg_node, kind, subject, severity, namespace) (
+              ALERTS{alertname=~"Pgxact.+", kind!=""}
+              or on (pg_cluster, pg_node, kind, subject, severity) (
+                pgxact_finding{severity="critical"}
+                or pgxact_finding{kind=~"overflow_recurring|long_transaction|node_down|signal_blind"}
+                or (pgxact_finding and on () pgxact:settings:info{warning_namespace="NAMESPACE"})
+              )
+            )
+          )
+          or on (pg_cluster, pg_node, kind, subject, severity) (
+            group by (pg_cluster, pg_node, kind, subject, severity) (pgxact_finding{severity="warning"})
+            * on () group_left (namespace)
+            topk(1, label_replace(pgxact:settings:info, "namespace", "$1", "warning_namespace", "(.*)"))
+          )
+
       - alert: PgxactCommitsWaiting
         expr: |
           (
@@ -80,6 +114,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="commits_waiting"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="commits_waiting"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -105,10 +140,28 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactCommitsWaiting
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='commits_waiting',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=commits_waiting&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-replication?var-cluster={{ urlquery $labels.pg_cluster }}
 
       - alert: PgxactLockQueue
         expr: |
@@ -119,6 +172,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="lock_queue"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="lock_queue"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -142,10 +196,29 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactLockQueue
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='lock_queue',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=lock_queue&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactOverflowRecurring
         expr: |
@@ -156,6 +229,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="overflow_recurring"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="overflow_recurring"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -179,10 +253,29 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactOverflowRecurring
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='overflow_recurring',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=overflow_recurring&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-offenders?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactSlruContention
         expr: |
@@ -193,6 +286,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="slru_contention"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="slru_contention"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -216,10 +310,29 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactSlruContention
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='slru_contention',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=slru_contention&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactWalsenderStuck
         expr: |
@@ -230,6 +343,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="walsender_stuck"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="walsender_stuck"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -256,10 +370,30 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactWalsenderStuck
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='walsender_stuck',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=walsender_stuck&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-replication?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node -}}
+            &var-sender={{ urlquery $labels.subject }}
 
       - alert: PgxactStandbyDetached
         expr: |
@@ -270,6 +404,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="standby_detached"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="standby_detached"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -283,10 +418,28 @@ groups:
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactStandbyDetached
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='standby_detached',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=standby_detached&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-replication?var-cluster={{ urlquery $labels.pg_cluster }}
 
       - alert: PgxactSubscriptionStuck
         expr: |
@@ -297,6 +450,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="subscription_stuck"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="subscription_stuck"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -323,10 +477,29 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactSubscriptionStuck
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='subscription_stuck',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=subscription_stuck&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-replication?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactWraparoundRisk
         expr: |
@@ -337,6 +510,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="wraparound_risk"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="wraparound_risk"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -362,10 +536,29 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactWraparoundRisk
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='wraparound_risk',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=wraparound_risk&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactHorizonPinned
         expr: |
@@ -376,6 +569,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="horizon_pinned"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="horizon_pinned"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -401,10 +595,29 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactHorizonPinned
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='horizon_pinned',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=horizon_pinned&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactLongTransaction
         expr: |
@@ -415,6 +628,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="long_transaction"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="long_transaction"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -440,10 +654,29 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactLongTransaction
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='long_transaction',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=long_transaction&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactNodeDown
         expr: |
@@ -454,6 +687,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="node_down"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="node_down"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -467,10 +701,29 @@ groups:
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactNodeDown
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='node_down',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=node_down&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactSignalBlind
         expr: |
@@ -481,6 +734,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="signal_blind"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="signal_blind"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 10s
         annotations:
@@ -495,10 +749,29 @@ groups:
             {{ with printf "floor(max(pgxact_finding_duration_seconds%s))" $finding | query -}}
             Seen for {{ first . | value | humanizeDuration }}.{{ else }}Held until an exporter can judge it.{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactSignalBlind
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='signal_blind',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=signal_blind&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactSubxactOverflow
         expr: |
@@ -509,6 +782,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="subxact_overflow"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="subxact_overflow"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 20s
         annotations:
@@ -533,10 +807,29 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactSubxactOverflow
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='subxact_overflow',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=subxact_overflow&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node }}
 
       - alert: PgxactSlotAtRisk
         expr: |
@@ -547,6 +840,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="slot_at_risk"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="slot_at_risk"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 20s
         annotations:
@@ -575,10 +869,30 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactSlotAtRisk
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='slot_at_risk',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=slot_at_risk&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-replication?var-cluster={{ urlquery $labels.pg_cluster -}}
+            &var-node={{ urlquery $labels.pg_node -}}
+            &var-sender={{ urlquery $labels.subject }}
 
       - alert: PgxactStandbyBlocked
         expr: |
@@ -589,6 +903,7 @@ groups:
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:echo{kind="standby_blocked"}
             or on (pg_cluster, pg_node, subject, severity) pgxact:finding:held{kind="standby_blocked"}
           )
+          * on (pg_cluster, pg_node, kind, subject, severity) group_left (namespace) pgxact:finding:namespace
           unless on (pg_cluster, pg_node, kind, subject, severity) pgxact:finding:outranked
         keep_firing_for: 25s
         annotations:
@@ -612,10 +927,28 @@ groups:
             {{- if and (or .user .application) .database }}, {{ end }}{{ with .database }}{{ printf "database %q" . }}{{ end }}.
             {{- end }}{{ end }}{{ end }}
           runbook_url: >-
-            {{ $own := printf "pgxact_up{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print $own " or on () pgxact_build_info" | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := printf "pgxact_up{pg_cluster=%+q} or on () pgxact_build_info" $labels.pg_cluster -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactStandbyBlocked
+          incident_url: >-
+            {{ $node := printf "pg_cluster=%+q,pg_node=%+q" $labels.pg_cluster $labels.pg_node -}}
+            {{ $finding := printf "pgxact_finding{%s,kind='standby_blocked',subject=%+q}" $node $labels.subject -}}
+            {{ $lost := printf "pgxact:node_lost:timestamp_seconds{%s}" $node -}}
+            {{ $exporters := printf "%s or on () pgxact_up{%s} or on () %s" $finding $node $lost -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /incidents/latest?cluster={{ urlquery $labels.pg_cluster }}&node={{ urlquery $labels.pg_node -}}
+            &kind=standby_blocked&subject={{ urlquery $labels.subject }}
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster }}
 
       - alert: PgxactExporterAbsent
         expr: |
@@ -623,6 +956,11 @@ groups:
             pg_node, instance, job, pod, container, endpoint, service, namespace, replica, prometheus_replica
           ) (
             pgxact:node_unwatched:timestamp_seconds
+          )
+          * on (pg_cluster) group_left (namespace) topk by (pg_cluster) (1,
+            group by (pg_cluster, namespace) (
+              ALERTS{alertname="PgxactExporterAbsent"} or on (pg_cluster) pgxact:node_unwatched:timestamp_seconds
+            )
           )
           or (absent(pgxact_build_info) unless on () pgxact:node_unwatched:timestamp_seconds)
         for: 5m
@@ -639,9 +977,16 @@ groups:
             {{- else }}Prometheus has no series from any pgxact-exporter, so no finding can raise an alert.{{ end }}
           runbook_url: >-
             {{ $last := printf "pgxact:node_unwatched:timestamp_seconds{pg_cluster=%+q}" $labels.pg_cluster -}}
-            http://{{ with print "pgxact_build_info or on () " $last | query | sortByLabel "instance" -}}
-            {{ first . | label "instance" | reReplaceAll "/.*" "" }}{{ else }}127.0.0.1:10187{{ end -}}
+            {{ $exporters := print "pgxact_build_info or on () " $last -}}
+            {{ $instance := "127.0.0.1:10187" }}{{ $service := "" -}}
+            {{ with query $exporters | sortByLabel "instance" }}{{ $service = first . | label "service" -}}
+            {{ $instance = first . | label "instance" | reReplaceAll "/.*" "" }}{{ end -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
             /runbooks/PgxactExporterAbsent
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-fleet{{ with $labels.pg_cluster }}?var-cluster={{ urlquery . }}{{ end }}
 
       # These three are about one process. With /sd it has an instance per cluster, so `exporter` is its host and port.
       - alert: PgxactExporterStale
@@ -657,7 +1002,14 @@ groups:
           description: >-
             A poller is {{ $value | humanizeDuration }} behind its schedule, so its node's metrics and findings are out
             of date. The fault is in the exporter or its host, not in the database.
-          runbook_url: http://{{ $labels.exporter }}/runbooks/PgxactExporterStale
+          runbook_url: >-
+            {{ $instance := $labels.exporter }}{{ $service := $labels.service -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /runbooks/PgxactExporterStale
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-cluster?var-cluster={{ urlquery $labels.pg_cluster }}
 
       - alert: PgxactReloadFailed
         expr: |
@@ -672,7 +1024,14 @@ groups:
           description: >-
             It runs on with the last valid configuration, and would not survive a restart. Its log and
             `pgxact-exporter check-config` give the error.
-          runbook_url: http://{{ $labels.exporter }}/runbooks/PgxactReloadFailed
+          runbook_url: >-
+            {{ $instance := $labels.exporter }}{{ $service := $labels.service -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /runbooks/PgxactReloadFailed
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-fleet
 
       # The value is 0 while writes fail, and otherwise the number of damaged files.
       - alert: PgxactStoreFailing
@@ -694,4 +1053,11 @@ groups:
             {{ if gt $value 0.0 }}It has begun a new record. Damaged files to remove from its folder: {{ $value }}.
             {{- else }}New incidents wait in memory, and a restart would lose them. The exporter's log gives the reason.
             {{- end }} Polls and alerts go on.
-          runbook_url: http://{{ $labels.exporter }}/runbooks/PgxactStoreFailing
+          runbook_url: >-
+            {{ $instance := $labels.exporter }}{{ $service := $labels.service -}}
+            {{ with query "pgxact:settings:info" }}{{ $url := first . | label "exporter_url" -}}
+            {{ $url | reReplaceAll "SERVICE" $service | reReplaceAll "INSTANCE" $instance }}{{ end -}}
+            /runbooks/PgxactStoreFailing
+          dashboard_url: >-
+            {{ with query "pgxact:settings:info" }}{{ first . | label "grafana_url" }}{{ end -}}
+            /d/pgxact-fleet

@@ -31,7 +31,10 @@ tests:
               description: >-
                 Commits do not return. Do not cancel or end them: that would commit them unreplicated. Standbys
                 missing: 1. Seen for 2m 10s. Sessions waiting: 12. Culprit: application "db2".
-              runbook_url: http://a:10187/runbooks/PgxactCommitsWaiting
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactCommitsWaiting
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=commits_waiting&subject=
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-replication?var-cluster=orders
       - eval_time: 5m
         alertname: PgxactCommitsWaiting
         exp_alerts:
@@ -41,7 +44,7 @@ tests:
               description: >-
                 Commits do not return. Do not cancel or end them: that would commit them unreplicated. Seen for 5m
                 10s. Sessions waiting: 24. Culprit: application "db2".
-              runbook_url: http://a:10187/runbooks/PgxactCommitsWaiting
+              <<: *links
       - eval_time: 6m30s
         alertname: PgxactCommitsWaiting
         exp_alerts: []
@@ -68,7 +71,7 @@ tests:
               summary: Commits wait for a synchronous standby on orders/db1
               description: >-
                 Commits do not return. Do not cancel or end them: that would commit them unreplicated. Seen for 40s.
-              runbook_url: http://a:10187/runbooks/PgxactCommitsWaiting
+              <<: *links
 
   - name: suspects are counted, and give way to a certain culprit
     interval: 1m
@@ -97,7 +100,7 @@ tests:
               description: >-
                 Commits do not return. Do not cancel or end them: that would commit them unreplicated. Seen for 11m
                 0s. A suspect, one of 3: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactCommitsWaiting
+              <<: *links
       - eval_time: 2m
         alertname: PgxactCommitsWaiting
         exp_alerts:
@@ -107,7 +110,7 @@ tests:
               description: >-
                 Commits do not return. Do not cancel or end them: that would commit them unreplicated. Seen for 12m
                 0s. Culprit: application "web", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactCommitsWaiting
+              <<: *links
 
   - name: an echo is labelled, and pages once it stops being one
     interval: 1m
@@ -132,7 +135,7 @@ tests:
               description: >-
                 Commits do not return. Do not cancel or end them: that would commit them unreplicated. Seen for 12m
                 0s.
-              runbook_url: http://a:10187/runbooks/PgxactCommitsWaiting
+              <<: *links
       - eval_time: 4m
         alertname: PgxactCommitsWaiting
         exp_alerts:
@@ -142,7 +145,7 @@ tests:
               description: >-
                 Commits do not return. Do not cancel or end them: that would commit them unreplicated. Seen for 14m
                 0s.
-              runbook_url: http://a:10187/runbooks/PgxactCommitsWaiting
+              <<: *links
 
   - name: a restart of the exporter neither resolves nor repeats it
     interval: 1m
@@ -167,7 +170,7 @@ tests:
               description: >-
                 Commits do not return. Do not cancel or end them: that would commit them unreplicated. Held until an
                 exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactCommitsWaiting
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactCommitsWaiting
         exp_alerts: []

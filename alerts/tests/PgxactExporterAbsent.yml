@@ -30,7 +30,9 @@ tests:
               description: >-
                 Nothing has watched db1, last reported by a:10187, for 5m 0s. Unwatched nodes in this cluster: 2.
                 Their alerts can neither start nor resolve.
-              runbook_url: http://b:10187/runbooks/PgxactExporterAbsent
+              <<: &links
+                runbook_url: http://b:10187/runbooks/PgxactExporterAbsent
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-fleet?var-cluster=orders
       - eval_time: 29m
         alertname: PgxactExporterAbsent
         exp_alerts:
@@ -40,7 +42,7 @@ tests:
               description: >-
                 Nothing has watched db1, last reported by a:10187, for 24m 0s. Unwatched nodes in this cluster: 2.
                 Their alerts can neither start nor resolve.
-              runbook_url: http://b:10187/runbooks/PgxactExporterAbsent
+              <<: *links
       - eval_time: 30m
         alertname: PgxactExporterAbsent
         exp_alerts: []
@@ -63,6 +65,7 @@ tests:
                 Nothing has watched db1, last reported by a:10187/orders, for 5m 0s. Unwatched nodes in this cluster:
                 1. Their alerts can neither start nor resolve.
               runbook_url: http://a:10187/runbooks/PgxactExporterAbsent
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-fleet?var-cluster=orders
       - eval_time: 30m
         alertname: PgxactExporterAbsent
         exp_alerts: []
@@ -109,6 +112,7 @@ tests:
               description: >-
                 Prometheus has no series from any pgxact-exporter, so no finding can raise an alert.
               runbook_url: http://127.0.0.1:10187/runbooks/PgxactExporterAbsent
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-fleet
       - eval_time: 8m
         alertname: PgxactExporterAbsent
         exp_alerts: []
@@ -136,7 +140,7 @@ tests:
               description: >-
                 Nothing has watched db1, last reported by a:10187, for 20m 0s. Unwatched nodes in this cluster: 1.
                 Their alerts can neither start nor resolve.
-              runbook_url: http://b:10187/runbooks/PgxactExporterAbsent
+              <<: *links
 
   - name: is quiet when a sidecar is scaled away
     interval: 1m
@@ -321,7 +325,7 @@ tests:
               description: >-
                 Nothing has watched db1, last reported by a:10187, for 23h 55m 0s. Unwatched nodes in this cluster: 1.
                 Their alerts can neither start nor resolve.
-              runbook_url: http://b:10187/runbooks/PgxactExporterAbsent
+              <<: *links
       - eval_time: 24h7m
         alertname: PgxactExporterAbsent
         exp_alerts: []
@@ -335,6 +339,22 @@ tests:
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Held until an exporter can judge it.
               runbook_url: http://b:10187/runbooks/PgxactSubxactOverflow
+              incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=subxact_overflow&subject=
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 24h7m
         alertname: PgxactSubxactOverflow
         exp_alerts: []
+
+  - name: has the namespace of the exporter that went
+    interval: 1m
+    input_series:
+      - series: pgxact_build_info{instance="a:10187",namespace="db"}
+        values: 1 stale
+      - series: pgxact_up{instance="a:10187",namespace="db",pg_cluster="orders",pg_node="db1"}
+        values: 1 stale
+    promql_expr_test:
+      - expr: count by (namespace) (ALERTS{alertname="PgxactExporterAbsent",alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - labels: '{namespace="db"}'
+            value: 1

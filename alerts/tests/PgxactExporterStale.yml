@@ -27,6 +27,7 @@ tests:
                 A poller is 3m 0s behind its schedule, so its node's metrics and findings are out of date. The fault
                 is in the exporter or its host, not in the database.
               runbook_url: http://a:10187/runbooks/PgxactExporterStale
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders
       - eval_time: 6m
         alertname: PgxactExporterStale
         exp_alerts: []

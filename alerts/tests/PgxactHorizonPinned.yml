@@ -31,7 +31,10 @@ tests:
               description: >-
                 A holder of kind session keeps vacuum from removing dead rows and freezing old ones. Dead rows on the
                 node: about 2.5M. Seen for 2m 10s. Culprit: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactHorizonPinned
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactHorizonPinned
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=horizon_pinned&subject=session
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 5m
         alertname: PgxactHorizonPinned
         exp_alerts:
@@ -41,7 +44,7 @@ tests:
               description: >-
                 A holder of kind session keeps vacuum from removing dead rows and freezing old ones. Dead rows on the
                 node: about 2.5M. Seen for 5m 10s. Culprit: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactHorizonPinned
+              <<: *links
       - eval_time: 6m30s
         alertname: PgxactHorizonPinned
         exp_alerts: []
@@ -69,7 +72,7 @@ tests:
               description: >-
                 A holder of kind session keeps vacuum from removing dead rows and freezing old ones. Held until an
                 exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactHorizonPinned
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactHorizonPinned
         exp_alerts: []

@@ -31,7 +31,10 @@ tests:
               description: >-
                 Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing. Seen
                 for 2m 10s. Sessions waiting: 21. Culprit: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactLockQueue
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactLockQueue
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=lock_queue&subject=
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 5m
         alertname: PgxactLockQueue
         exp_alerts:
@@ -41,7 +44,7 @@ tests:
               description: >-
                 Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing. Seen
                 for 5m 10s. Sessions waiting: 51. Culprit: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactLockQueue
+              <<: *links
       - eval_time: 6m30s
         alertname: PgxactLockQueue
         exp_alerts: []
@@ -86,7 +89,7 @@ tests:
                 Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing. Seen
                 for 2m 0s. Sessions waiting: 21. A suspect, one of 2: application "import", user "app", database
                 "shop".
-              runbook_url: http://a:10187/runbooks/PgxactLockQueue
+              <<: *links
 
   - name: suspects are counted, and give way to a certain culprit
     interval: 1m
@@ -115,7 +118,7 @@ tests:
               description: >-
                 Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing. Seen
                 for 11m 0s. A suspect, one of 3: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactLockQueue
+              <<: *links
       - eval_time: 2m
         alertname: PgxactLockQueue
         exp_alerts:
@@ -125,7 +128,7 @@ tests:
               description: >-
                 Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing. Seen
                 for 12m 0s. Culprit: application "web", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactLockQueue
+              <<: *links
 
   - name: an echo is labelled, and pages once it stops being one
     interval: 1m
@@ -150,7 +153,7 @@ tests:
               description: >-
                 Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing. Seen
                 for 12m 0s.
-              runbook_url: http://a:10187/runbooks/PgxactLockQueue
+              <<: *links
       - eval_time: 4m
         alertname: PgxactLockQueue
         exp_alerts:
@@ -160,7 +163,7 @@ tests:
               description: >-
                 Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing. Seen
                 for 14m 0s.
-              runbook_url: http://a:10187/runbooks/PgxactLockQueue
+              <<: *links
 
   - name: a restart of the exporter neither resolves nor repeats it
     interval: 1m
@@ -185,7 +188,7 @@ tests:
               description: >-
                 Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing. Held
                 until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactLockQueue
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactLockQueue
         exp_alerts: []
@@ -222,7 +225,7 @@ tests:
               description: >-
                 Sessions wait for locks, and the queue leads back to one root. Ending the waiters cures nothing. Held
                 until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactLockQueue
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactLockQueue
         exp_alerts: []

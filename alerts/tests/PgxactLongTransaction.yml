@@ -30,7 +30,10 @@ tests:
                 An old transaction pins the xmin horizon, so vacuum cannot remove rows that died since it began.
                 Oldest open transaction: 1h 2m 10s. Seen for 2m 10s. Culprit: application "import", user "app",
                 database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactLongTransaction
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactLongTransaction
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=long_transaction&subject=session
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 6m30s
         alertname: PgxactLongTransaction
         exp_alerts: []
@@ -58,7 +61,7 @@ tests:
               description: >-
                 An old transaction pins the xmin horizon, so vacuum cannot remove rows that died since it began. Held
                 until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactLongTransaction
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactLongTransaction
         exp_alerts: []

@@ -26,7 +26,10 @@ tests:
               summary: Cannot poll orders/db1
               description: >-
                 The node gives no sample, so new incidents on it go unseen. State: auth_failed. Seen for 2m 10s.
-              runbook_url: http://a:10187/runbooks/PgxactNodeDown
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactNodeDown
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=node_down&subject=
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 6m30s
         alertname: PgxactNodeDown
         exp_alerts: []
@@ -53,7 +56,7 @@ tests:
               summary: Cannot poll orders/db1
               description: >-
                 The node gives no sample, so new incidents on it go unseen. Held until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactNodeDown
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactNodeDown
         exp_alerts: []
@@ -64,3 +67,26 @@ tests:
         exp_samples:
           - labels: '{severity="warning"}'
             value: 33
+
+  - name: keeps its namespace, since no critical form can mute it, and links to the exporter that reports it
+    interval: 1m
+    input_series:
+      - series: pgxact_up{instance="a:10187",namespace="db",pg_cluster="R&D eu",pg_node="[::1]:5432"}
+        values: 1
+      - series: pgxact_up{instance="b:10187",namespace="db",pg_cluster="R&D eu",pg_node="[::1]:5432"}
+        values: 0
+      - series: pgxact_finding{instance="b:10187",namespace="db",pg_cluster="R&D eu",pg_node="[::1]:5432",kind="node_down",severity="warning"}
+        values: 1
+      - series: pgxact_finding_duration_seconds{instance="b:10187",pg_cluster="R&D eu",pg_node="[::1]:5432",kind="node_down"}
+        values: 120
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: PgxactNodeDown
+        exp_alerts:
+          - exp_labels: {namespace: db, pg_cluster: R&D eu, pg_node: "[::1]:5432", kind: node_down, severity: warning}
+            exp_annotations:
+              summary: Cannot poll R&D eu/[::1]:5432
+              description: The node gives no sample, so new incidents on it go unseen. Seen for 2m 0s.
+              runbook_url: http://a:10187/runbooks/PgxactNodeDown
+              incident_url: http://b:10187/incidents/latest?cluster=R%26D+eu&node=%5B%3A%3A1%5D%3A5432&kind=node_down&subject=
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=R%26D+eu&var-node=%5B%3A%3A1%5D%3A5432

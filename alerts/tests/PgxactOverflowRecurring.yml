@@ -28,7 +28,10 @@ tests:
                 Transactions keep passing 64 subtransactions, each for a short time. Ending one cures nothing: the code
                 that makes them must change. Seen for 2m 10s. Top offender: application "import", user "app", database
                 "shop".
-              runbook_url: http://a:10187/runbooks/PgxactOverflowRecurring
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactOverflowRecurring
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=overflow_recurring&subject=
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-offenders?var-cluster=orders&var-node=db1
       - eval_time: 6m30s
         alertname: PgxactOverflowRecurring
         exp_alerts: []
@@ -59,7 +62,7 @@ tests:
                 Transactions keep passing 64 subtransactions, each for a short time. Ending one cures nothing: the code
                 that makes them must change. Seen for 2m 10s. A suspect, one of 2: application "import", user "app",
                 database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactOverflowRecurring
+              <<: *links
 
   - name: a restart of the exporter neither resolves nor repeats it
     interval: 1m
@@ -84,7 +87,7 @@ tests:
               description: >-
                 Transactions keep passing 64 subtransactions, each for a short time. Ending one cures nothing: the code
                 that makes them must change. Held until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactOverflowRecurring
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactOverflowRecurring
         exp_alerts: []

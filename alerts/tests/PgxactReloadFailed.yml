@@ -27,6 +27,7 @@ tests:
                 It runs on with the last valid configuration, and would not survive a restart. Its log and
                 `pgxact-exporter check-config` give the error.
               runbook_url: http://a:10187/runbooks/PgxactReloadFailed
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-fleet
       - eval_time: 9m
         alertname: PgxactReloadFailed
         exp_alerts: []

@@ -27,7 +27,10 @@ tests:
               description: >-
                 The node answers, but alerts that depend on the horizon signal cannot start. Status: denied. Seen for
                 2m 10s.
-              runbook_url: http://a:10187/runbooks/PgxactSignalBlind
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactSignalBlind
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=signal_blind&subject=horizon
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 6m30s
         alertname: PgxactSignalBlind
         exp_alerts: []
@@ -55,7 +58,7 @@ tests:
               description: >-
                 The node answers, but alerts that depend on the horizon signal cannot start. Held until an exporter
                 can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactSignalBlind
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactSignalBlind
         exp_alerts: []

@@ -31,7 +31,10 @@ tests:
               description: >-
                 Slot "cdc" is lost, is near its WAL limit, or retains too much WAL. State: consumer_not_acking.
                 Retained: 12GiB. Seen for 2m 10s. Culprit: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSlotAtRisk
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactSlotAtRisk
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=slot_at_risk&subject=cdc
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-replication?var-cluster=orders&var-node=db1&var-sender=cdc
       - eval_time: 6m30s
         alertname: PgxactSlotAtRisk
         exp_alerts: []
@@ -59,7 +62,7 @@ tests:
               description: >-
                 Slot "cdc" is lost, is near its WAL limit, or retains too much WAL. Held until an exporter can judge
                 it.
-              runbook_url: http://a:10187/runbooks/PgxactSlotAtRisk
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactSlotAtRisk
         exp_alerts: []

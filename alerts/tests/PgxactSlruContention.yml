@@ -29,7 +29,10 @@ tests:
               description: >-
                 The subtransaction cache is under pressure, which slows unrelated queries. Seen for 2m 10s.
                 Culprit: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSlruContention
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactSlruContention
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=slru_contention&subject=subtransaction
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 5m
         alertname: PgxactSlruContention
         exp_alerts:
@@ -39,7 +42,7 @@ tests:
               description: >-
                 The subtransaction cache is under pressure, which slows unrelated queries. Seen for 5m 10s.
                 Culprit: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSlruContention
+              <<: *links
       - eval_time: 6m30s
         alertname: PgxactSlruContention
         exp_alerts: []
@@ -67,7 +70,7 @@ tests:
               description: >-
                 The subtransaction cache is under pressure, which slows unrelated queries. Held until an exporter can
                 judge it.
-              runbook_url: http://a:10187/runbooks/PgxactSlruContention
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactSlruContention
         exp_alerts: []
@@ -107,7 +110,7 @@ tests:
               description: >-
                 The subtransaction cache is under pressure, which slows unrelated queries. Seen for 11m 0s. A suspect,
                 one of 3: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSlruContention
+              <<: *links
       - eval_time: 2m
         alertname: PgxactSlruContention
         exp_alerts:
@@ -118,4 +121,4 @@ tests:
               description: >-
                 The subtransaction cache is under pressure, which slows unrelated queries. Seen for 12m 0s. Culprit:
                 application "web", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSlruContention
+              <<: *links

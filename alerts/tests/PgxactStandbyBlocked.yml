@@ -28,7 +28,10 @@ tests:
                 The standby refuses connections until it gets a snapshot from the primary. While it streams from there,
                 restarting it cures nothing. Seen for 2m 10s. Culprit: application "import", user "app", database
                 "shop".
-              runbook_url: http://a:10187/runbooks/PgxactStandbyBlocked
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactStandbyBlocked
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db2&kind=standby_blocked&subject=
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders
       - eval_time: 6m30s
         alertname: PgxactStandbyBlocked
         exp_alerts: []
@@ -56,7 +59,7 @@ tests:
               description: >-
                 The standby refuses connections until it gets a snapshot from the primary. While it streams from there,
                 restarting it cures nothing. Held until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactStandbyBlocked
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactStandbyBlocked
         exp_alerts: []
@@ -91,7 +94,7 @@ tests:
               description: >-
                 The standby refuses connections until it gets a snapshot from the primary. While it streams from there,
                 restarting it cures nothing. Seen for 2m 0s.
-              runbook_url: http://a:10187/runbooks/PgxactStandbyBlocked
+              <<: *links
       - eval_time: 2m30s
         alertname: PgxactStandbyBlocked
         exp_alerts: []

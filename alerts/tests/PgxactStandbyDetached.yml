@@ -29,7 +29,10 @@ tests:
               description: >-
                 The standby neither streams nor replays. Its reads are stale, and a failover to it would lose data.
                 Behind by 64MiB. Seen for 2m 10s.
-              runbook_url: http://a:10187/runbooks/PgxactStandbyDetached
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactStandbyDetached
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=standby_detached&subject=
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-replication?var-cluster=orders
       - eval_time: 5m
         alertname: PgxactStandbyDetached
         exp_alerts:
@@ -39,7 +42,7 @@ tests:
               description: >-
                 The standby neither streams nor replays. Its reads are stale, and a failover to it would lose data.
                 Behind by 64MiB. Seen for 5m 10s.
-              runbook_url: http://a:10187/runbooks/PgxactStandbyDetached
+              <<: *links
       - eval_time: 6m30s
         alertname: PgxactStandbyDetached
         exp_alerts: []
@@ -67,7 +70,7 @@ tests:
               description: >-
                 The standby neither streams nor replays. Its reads are stale, and a failover to it would lose data. Seen
                 for 2m 10s.
-              runbook_url: http://a:10187/runbooks/PgxactStandbyDetached
+              <<: *links
 
   - name: a restart of the exporter neither resolves nor repeats it
     interval: 1m
@@ -92,7 +95,7 @@ tests:
               description: >-
                 The standby neither streams nor replays. Its reads are stale, and a failover to it would lose data. Held
                 until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactStandbyDetached
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactStandbyDetached
         exp_alerts: []

@@ -34,7 +34,9 @@ tests:
               description: >-
                 New incidents wait in memory, and a restart would lose them. The exporter's log gives the reason. Polls
                 and alerts go on.
-              runbook_url: http://a:10187/runbooks/PgxactStoreFailing
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactStoreFailing
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-fleet
       - eval_time: 9m
         alertname: PgxactStoreFailing
         exp_alerts:
@@ -43,7 +45,7 @@ tests:
               summary: Exporter a:10187 found its record of incidents damaged
               description: >-
                 It has begun a new record. Damaged files to remove from its folder: 2. Polls and alerts go on.
-              runbook_url: http://a:10187/runbooks/PgxactStoreFailing
+              <<: *links
       - eval_time: 10m
         alertname: PgxactStoreFailing
         exp_alerts: []

@@ -38,7 +38,10 @@ tests:
                 Subscription "feed" does not apply changes, or does not finish copying a table. State:
                 waiting_for_lock. Seen for 2m 10s. Sessions waiting: 1. Culprit: application "import", user "app",
                 database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=subscription_stuck&subject=feed
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-replication?var-cluster=orders&var-node=db1
       - eval_time: 5m
         alertname: PgxactSubscriptionStuck
         exp_alerts:
@@ -49,7 +52,7 @@ tests:
                 Subscription "feed" does not apply changes, or does not finish copying a table. State:
                 waiting_for_lock. Seen for 5m 10s. Sessions waiting: 1. Culprit: application "import", user "app",
                 database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+              <<: *links
       - eval_time: 6m30s
         alertname: PgxactSubscriptionStuck
         exp_alerts: []
@@ -79,7 +82,7 @@ tests:
               description: >-
                 Subscription "feed" does not apply changes, or does not finish copying a table. State: apply_failing.
                 Seen for 2m 0s. Culprit: database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+              <<: *links
 
   - name: suspects are counted, and give way to a certain culprit
     interval: 1m
@@ -108,7 +111,7 @@ tests:
               description: >-
                 Subscription "feed" does not apply changes, or does not finish copying a table. Seen for 11m 0s. A
                 suspect, one of 3: application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+              <<: *links
       - eval_time: 2m
         alertname: PgxactSubscriptionStuck
         exp_alerts:
@@ -118,7 +121,7 @@ tests:
               description: >-
                 Subscription "feed" does not apply changes, or does not finish copying a table. Seen for 12m 0s.
                 Culprit: application "web", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+              <<: *links
 
   - name: an echo is labelled, and pages once it stops being one
     interval: 1m
@@ -143,7 +146,7 @@ tests:
               summary: Subscription feed is stuck on orders/db1
               description: >-
                 Subscription "feed" does not apply changes, or does not finish copying a table. Seen for 12m 0s.
-              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+              <<: *links
       - eval_time: 4m
         alertname: PgxactSubscriptionStuck
         exp_alerts:
@@ -152,7 +155,7 @@ tests:
               summary: Subscription feed is stuck on orders/db1
               description: >-
                 Subscription "feed" does not apply changes, or does not finish copying a table. Seen for 14m 0s.
-              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+              <<: *links
 
   - name: a restart of the exporter neither resolves nor repeats it
     interval: 1m
@@ -177,7 +180,7 @@ tests:
               description: >-
                 Subscription "feed" does not apply changes, or does not finish copying a table. Held until an exporter
                 can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactSubscriptionStuck
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactSubscriptionStuck
         exp_alerts: []

@@ -30,7 +30,10 @@ tests:
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Seen for 2m 10s. Culprit: application "import", user "app", database
                 "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=subxact_overflow&subject=
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 5m
         alertname: PgxactSubxactOverflow
         exp_alerts:
@@ -41,7 +44,7 @@ tests:
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Seen for 5m 10s. Culprit: application "import", user "app", database
                 "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+              <<: *links
       - eval_time: 6m30s
         alertname: PgxactSubxactOverflow
         exp_alerts: []
@@ -69,7 +72,7 @@ tests:
               description: >-
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Held until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactSubxactOverflow
         exp_alerts: []
@@ -115,9 +118,9 @@ tests:
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Seen for 6m 40s. Culprit: application "import", user "app", database
                 "shop".
-              runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+              <<: *links
 
-  - name: keeps the cluster's labels, drops the exporter's, and links past an instance from /sd
+  - name: keeps the cluster's labels, drops the exporter's but for its namespace, and links past an instance from /sd
     interval: 1m
     input_series:
       - series: pgxact_build_info{job="db",instance="a:10187/orders",pod="p",container="c",endpoint="e",service="s",namespace="n"}
@@ -132,13 +135,13 @@ tests:
       - eval_time: 0m
         alertname: PgxactSubxactOverflow
         exp_alerts:
-          - exp_labels: {pg_cluster: orders, pg_node: db1, kind: subxact_overflow, severity: critical, team: payments}
+          - exp_labels: {pg_cluster: orders, pg_node: db1, kind: subxact_overflow, severity: critical, team: payments, namespace: "n"}
             exp_annotations:
               summary: Subtransaction overflow on orders/db1
               description: >-
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Seen for 6m 40s.
-              runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+              <<: *links
 
   - name: quotes a culprit's text
     interval: 1m
@@ -164,7 +167,7 @@ tests:
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Seen for 6m 40s. Culprit: application "{{ .X }} %s", user "a\"b\\c",
                 database "d\ne".
-              runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+              <<: *links
 
   - name: leaves out a culprit of which nothing is known
     interval: 1m
@@ -189,7 +192,7 @@ tests:
               description: >-
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Seen for 6m 40s.
-              runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+              <<: *links
 
   - name: stays critical while a replacement exporter climbs through warning
     interval: 1m
@@ -225,6 +228,8 @@ tests:
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Held until an exporter can judge it.
               runbook_url: http://127.0.0.1:10187/runbooks/PgxactSubxactOverflow
+              incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=subxact_overflow&subject=
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 6m
         alertname: PgxactSubxactOverflow
         exp_alerts:
@@ -235,6 +240,8 @@ tests:
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Seen for 2m 0s.
               runbook_url: http://b:10187/runbooks/PgxactSubxactOverflow
+              incident_url: http://b:10187/incidents/latest?cluster=orders&node=db1&kind=subxact_overflow&subject=
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 9m30s
         alertname: PgxactSubxactOverflow
         exp_alerts: []
@@ -267,7 +274,7 @@ tests:
               description: >-
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Held until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+              <<: *links
       - eval_time: 5m30s
         alertname: PgxactSubxactOverflow
         exp_alerts: []
@@ -336,7 +343,7 @@ tests:
               description: >-
                 A transaction has passed 64 subtransactions. Until it ends, queries can slow down and a standby that
                 starts may refuse connections. Held until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactSubxactOverflow
+              <<: *links
 
   - name: a dead exporter holds nothing while its twin reports the node
     interval: 1m

@@ -33,7 +33,10 @@ tests:
               description: >-
                 Sender "cdc" has work pending and makes no progress. State: decode_stalled. Seen for 2m 10s. Culprit:
                 application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactWalsenderStuck
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactWalsenderStuck
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=walsender_stuck&subject=cdc
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-replication?var-cluster=orders&var-node=db1&var-sender=cdc
       - eval_time: 5m
         alertname: PgxactWalsenderStuck
         exp_alerts:
@@ -43,7 +46,7 @@ tests:
               description: >-
                 Sender "cdc" has work pending and makes no progress. State: decode_stalled. Seen for 5m 10s. Culprit:
                 application "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactWalsenderStuck
+              <<: *links
       - eval_time: 6m30s
         alertname: PgxactWalsenderStuck
         exp_alerts: []
@@ -70,7 +73,7 @@ tests:
               summary: Replication to cdc is stuck on orders/db1
               description: >-
                 Sender "cdc" has work pending and makes no progress. Held until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactWalsenderStuck
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactWalsenderStuck
         exp_alerts: []
@@ -105,6 +108,8 @@ tests:
               description: >-
                 Sender "a\"b\\c}�" has work pending and makes no progress. State: no_consumer. Seen for 2m 0s.
               runbook_url: http://a:10187/runbooks/PgxactWalsenderStuck
+              incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=walsender_stuck&subject=a%22b%5Cc%7D%EF%BF%BD
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-replication?var-cluster=orders&var-node=db1&var-sender=a%22b%5Cc%7D%EF%BF%BD
 
   - name: an undecided sender does not hold another's alert
     interval: 1m

@@ -31,7 +31,10 @@ tests:
               description: >-
                 At the limit of xid the server refuses writes. Used: 80%. Seen for 2m 10s. Culprit: application
                 "import", user "app", database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactWraparoundRisk
+              <<: &links
+                runbook_url: http://a:10187/runbooks/PgxactWraparoundRisk
+                incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=wraparound_risk&subject=xid
+                dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
       - eval_time: 6m30s
         alertname: PgxactWraparoundRisk
         exp_alerts: []
@@ -68,7 +71,7 @@ tests:
               summary: Wraparound (xid) is near on orders/db1
               description: >-
                 At the limit of xid the server refuses writes. Used: 55%. Seen for 2m 10s. Culprit: database "shop".
-              runbook_url: http://a:10187/runbooks/PgxactWraparoundRisk
+              <<: *links
           - exp_labels: {pg_cluster: orders, pg_node: db1, kind: wraparound_risk, subject: multixact_members, severity: critical}
             exp_annotations:
               summary: Wraparound (multixact_members) is near on orders/db1
@@ -76,6 +79,8 @@ tests:
                 At the limit of multixact_members the server refuses writes. Used: 90%. Seen for 2m 10s. A suspect, one
                 of 1: application "import", user "app", database "shop".
               runbook_url: http://a:10187/runbooks/PgxactWraparoundRisk
+              incident_url: http://a:10187/incidents/latest?cluster=orders&node=db1&kind=wraparound_risk&subject=multixact_members
+              dashboard_url: http://127.0.0.1:3000/d/pgxact-cluster?var-cluster=orders&var-node=db1
 
   - name: a restart of the exporter neither resolves nor repeats it
     interval: 1m
@@ -99,7 +104,7 @@ tests:
               summary: Wraparound (xid) is near on orders/db1
               description: >-
                 At the limit of xid the server refuses writes. Held until an exporter can judge it.
-              runbook_url: http://a:10187/runbooks/PgxactWraparoundRisk
+              <<: *links
       - eval_time: 9m30s
         alertname: PgxactWraparoundRisk
         exp_alerts: []

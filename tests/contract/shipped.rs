@@ -33,6 +33,22 @@ fn the_unit_the_chart_and_the_examples_pass_their_own_tools() {
     assert_succeeds(Command::new("tests/check-deploy").arg(env!("CARGO_BIN_EXE_pgxact-exporter")));
 }
 
+#[test]
+fn every_alert_links_to_a_dashboard_and_variables_that_exist() {
+    let rules = std::fs::read_to_string(repository().join("alerts/pgxact.rules.yml")).unwrap();
+    let rules = &yaml_rust2::YamlLoader::load_from_str(&rules).unwrap()[0]["groups"][0]["rules"];
+    let dashboards = dashboards::all();
+    for rule in rules.as_vec().unwrap().iter().filter(|rule| rule["alert"].as_str().is_some()) {
+        let link = rule["annotations"]["dashboard_url"].as_str().unwrap().split_once("/d/").unwrap().1;
+        let uid = link.split(['?', '{']).next().unwrap();
+        let dashboard = dashboards.iter().find(|dashboard| dashboard["uid"] == uid).expect(link);
+        let variables = dashboard["templating"]["list"].as_array().unwrap();
+        for name in link.split("var-").skip(1).map(|rest| rest.split_once('=').unwrap().0) {
+            assert!(variables.iter().any(|variable| variable["name"] == name), "{link}");
+        }
+    }
+}
+
 /// Each metric's labels, from the reference, which a unit test keeps equal to the descriptors.
 fn declared() -> BTreeMap<String, BTreeSet<String>> {
     let reference = std::fs::read_to_string(repository().join("docs/metrics.md")).unwrap();
@@ -86,13 +102,19 @@ fn every_expression_uses_only_metrics_and_labels_that_exist() {
     let mut metrics = declared();
     let rules = std::fs::read_to_string(repository().join("alerts/pgxact.rules.yml")).unwrap();
     let rules = &yaml_rust2::YamlLoader::load_from_str(&rules).unwrap()[0]["groups"][0]["rules"];
+    // A target label in Kubernetes, which the rules hand on to the alerts.
+    for name in ["pgxact_finding", "pgxact_up"] {
+        metrics.get_mut(name).unwrap().insert("namespace".into());
+    }
     let alert_labels = &metrics["pgxact_finding"] | &["alertname".into(), "alertstate".into()].into();
     metrics.extend([("ALERTS".into(), alert_labels), ("up".into(), ["job".into(), "instance".into()].into())]);
     // The first recording rule reads its own result.
     metrics.insert("pgxact:node_lost:timestamp_seconds".into(), metrics["pgxact_up"].clone());
 
     for rule in rules.as_vec().unwrap() {
-        let labels = labels_of(&parse(rule["expr"].as_str().unwrap()).unwrap(), &metrics);
+        let mut labels = labels_of(&parse(rule["expr"].as_str().unwrap()).unwrap(), &metrics);
+        let added = rule["labels"].as_hash().into_iter().flat_map(|added| added.keys());
+        labels.extend(added.map(|name| name.as_str().unwrap().to_owned()));
         metrics.extend(rule["record"].as_str().map(|name| (name.to_owned(), labels)));
         for annotation in rule["annotations"].as_hash().into_iter().flat_map(|annotations| annotations.values()) {
             let words = annotation.as_str().unwrap().split(|c: char| !c.is_ascii_alphanumeric() && c != '_');

@@ -4,4 +4,5 @@
 mod browser;
 mod dashboards;
 mod discovery;
+mod kube_prometheus;
 mod pages;

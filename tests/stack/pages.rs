@@ -15,7 +15,7 @@ fn pages(stack: &Alerting) -> Vec<Vec<String>> {
 }
 
 /// Lets Prometheus evaluate the rules for this long, and checks that every evaluation worked.
-fn evaluate_for(stack: &Alerting, seconds: u32) {
+pub fn evaluate_for(stack: &Alerting, seconds: u32) {
     let now = &stack.prometheus.query("vector(time())")[0]["value"][1];
     stack.prometheus.until(&format!("timestamp(up) > {} + {seconds}", now.as_str().unwrap()));
     for rule in stack.prometheus.api("rules", &[])["groups"][0]["rules"].as_array().unwrap() {

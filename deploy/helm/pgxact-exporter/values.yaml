@@ -67,6 +67,15 @@ prometheusRule:
   # The rules cover every exporter in a Prometheus, so enable this in one release only.
   enabled: false
   labels: {}
+  # The `namespace` label of a warning whose alert can also be critical. With none, no AlertmanagerConfig matches it.
+  # NAMESPACE gives it the critical form's, which needs a wider inhibit rule than kube-prometheus's: see docs/alerts.md.
+  warningNamespace: ""
+
+# Where readers reach these, for the links in alerts and dashboards.
+links:
+  grafanaUrl: ""  # default: http://127.0.0.1:3000
+  # SERVICE stands for the name of a shard's Service, as in https://SERVICE.example.com.
+  exporterUrl: ""  # default: the pod's address in alerts, and http://127.0.0.1:10187 in dashboards
 
 # One ConfigMap per dashboard, for Grafana's sidecar.
 dashboards:

@@ -16,6 +16,10 @@ pub struct Prometheus {
     _folder: Folder,
 }
 
+fn shipped(name: &str) -> String {
+    std::fs::read_to_string(repository().join("alerts").join(name)).unwrap()
+}
+
 fn wait_until_ready(port: &Port) {
     eventually("readiness", || {
         get(&format!("http://127.0.0.1:{port}/-/ready"))
@@ -38,8 +42,12 @@ impl Prometheus {
 
     /// `targets` is the part of a scrape config that finds them, as one line of YAML.
     pub fn start(name: &str, targets: &str, alertmanager: Option<&Port>) -> Prometheus {
+        Prometheus::with_rules(name, targets, alertmanager, &shipped("pgxact.rules.yml"))
+    }
+
+    fn with_rules(name: &str, targets: &str, alertmanager: Option<&Port>, rules: &str) -> Prometheus {
         let (folder, port) = (Folder::create(), Port::claim());
-        let rules = repository().join("alerts/pgxact.rules.yml");
+        let rules = folder.write("rules.yml", rules);
         let mut config = format!(
             "global: {{scrape_interval: 1s, evaluation_interval: 1s, external_labels: {{cluster: kubernetes}}}}\n\
              rule_files: [{rules:?}]\nscrape_configs: [{{job_name: pgxact, {targets}}}]\n"
@@ -85,7 +93,7 @@ impl Prometheus {
     }
 }
 
-/// What Alertmanager sent to `/pager` or `/ticket`.
+/// What Alertmanager sent to a receiver.
 #[derive(Clone, Debug)]
 pub struct Notification {
     pub receiver: String,
@@ -103,12 +111,20 @@ pub struct Alerting {
 impl Alerting {
     /// Returns once every exporter has been scraped. Only the example's address and timers are changed.
     pub fn start(prometheus: &str, exporters: &[&Exporter]) -> Alerting {
+        let targets = Prometheus::static_targets(exporters);
+        let stack =
+            Alerting::with_files(prometheus, &targets, &shipped("pgxact.rules.yml"), &shipped("alertmanager.yml"));
+        stack.prometheus.until(&format!("count(pgxact_build_info) == {}", exporters.len()));
+        stack
+    }
+
+    /// `routing` is an Alertmanager configuration with the example's address and timers, which are changed likewise.
+    pub fn with_files(prometheus: &str, targets: &str, rules: &str, routing: &str) -> Alerting {
         let (folder, port, webhook, received) = (Folder::create(), Port::claim(), Port::claim(), Arc::default());
         let (listener, inbox) = (TcpListener::bind(("127.0.0.1", webhook.number)).unwrap(), Arc::downgrade(&received));
         std::thread::spawn(move || receive(&listener, &inbox));
 
-        let example = std::fs::read_to_string(repository().join("alerts/alertmanager.yml")).unwrap();
-        let config = example
+        let config = routing
             .replace("127.0.0.1:5001", &format!("127.0.0.1:{webhook}"))
             .replace("group_wait: 30s", "group_wait: 3s")
             .replace("group_interval: 5m", "group_interval: 1s");
@@ -122,8 +138,7 @@ impl Alerting {
         let process = Process::spawn(&mut command, &folder.join("log"), Signal::SIGKILL);
         wait_until_ready(&port);
 
-        let prometheus = Prometheus::start(prometheus, &Prometheus::static_targets(exporters), Some(&port));
-        prometheus.until(&format!("count(pgxact_build_info) == {}", exporters.len()));
+        let prometheus = Prometheus::with_rules(prometheus, targets, Some(&port), rules);
         Alerting { prometheus, _alertmanager: (process, port, folder), webhook, received }
     }
 

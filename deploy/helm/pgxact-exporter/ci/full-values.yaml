@@ -52,6 +52,8 @@ serviceMonitor:
 prometheusRule:
   enabled: true
   labels: {release: monitoring}
+  warningNamespace: monitoring
+links: {grafanaUrl: "https://example.com/grafana/", exporterUrl: "https://SERVICE.example.com"}
 dashboards:
   enabled: true
   namespace: grafana

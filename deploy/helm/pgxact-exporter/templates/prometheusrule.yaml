@@ -3,6 +3,15 @@
 {{- if not (contains "groups:" $rules) }}
 {{- fail "files/pgxact.rules.yml must be a link to alerts/pgxact.rules.yml: use a checkout with symbolic links" }}
 {{- end }}
+{{- $settings := dict
+  "grafana_url" (.Values.links).grafanaUrl
+  "exporter_url" (.Values.links).exporterUrl
+  "warning_namespace" .Values.prometheusRule.warningNamespace }}
+{{- range $key, $value := $settings }}
+{{- with $value }}
+{{- $rules = regexReplaceAllLiteral (printf ` %s: ".*"` $key) $rules (printf " %s: %q" $key (trimSuffix "/" .)) }}
+{{- end }}
+{{- end }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
