@@ -6,12 +6,13 @@ import json
 import sys
 from pathlib import Path
 
-from source import cluster, fleet, replication
+from source import cluster, fleet, offenders, replication
 
 DASHBOARDS = {
     "fleet.json": fleet.build,
     "cluster.json": cluster.build,
     "replication.json": replication.build,
+    "offenders.json": offenders.build,
 }
 
 

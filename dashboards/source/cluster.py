@@ -1,108 +1,146 @@
 """Cluster: what is wrong, whose it is, and what it costs."""
 
+from . import findings, navigation, shared, states, words
 from . import grafana as g
 from . import promql as q
-from . import shared
-from .grafana import BLUE, GREEN, GREY, ORANGE, RED, UNKNOWN, Json, Value
-from .promql import clusters, nodes
-from .shared import per_node, per_node_rate
-
-SIGNAL_STATES = shared.States(
-    "signal_status",
-    "status",
-    {
-        "ok": GREEN,
-        "inconclusive": "light-purple",
-        "denied": "dark-purple",
-        "failed": UNKNOWN,
-        "unsupported": GREY,
-    },
-)
+from .grafana import BLUE, GREEN, GREY, ORANGE, RED, UNKNOWN, Json, Label, Series, Value
+from .promql import cluster, nodes
+from .shared import node_lines, per_node, per_node_rate
+from .verdicts import Topic
 
 
-def _verdicts(page: g.Layout) -> None:
+def _tiles(page: g.Layout) -> None:
     page.line(
-        4,
+        shared.TILES,
+        shared.primary_tile(),
+        shared.verdict_tile(
+            "Waits",
+            "Whether sessions queue behind a lock, or commits wait for a standby.",
+            Topic("lock_queue|commits_waiting", "sessions|synchronous"),
+        ),
         shared.verdict_tile(
             "Overflow",
-            "Whether a transaction on the primary has stayed past 64 subtransaction "
-            "ids long enough to be a finding. Unknown when no primary answers.",
-            "subxact_overflow",
-            "subxact",
-            role="primary",
+            "Whether transactions on the primary stay past 64 subtransaction ids, or "
+            "keep passing that.",
+            Topic("subxact_overflow|overflow_recurring", "subxact", "primary"),
         ),
         shared.verdict_tile(
             "SLRU",
             "Whether any node has sustained contention on an SLRU cache.",
-            "slru_contention",
-            "slru",
+            Topic("slru_contention", "slru"),
         ),
         shared.verdict_tile(
-            "Horizon",
-            "Whether a long transaction or another holder keeps vacuum from its work.",
-            "horizon_pinned|long_transaction",
-            "horizon",
-        ),
-        shared.verdict_tile(
-            "Standbys",
-            "Whether a standby refuses connections while it waits for a snapshot.",
-            "standby_blocked",
-            "standby",
+            "Vacuum",
+            "Whether a long transaction or another holder keeps vacuum from its work, "
+            "or wraparound is near.",
+            Topic(
+                "horizon_pinned|long_transaction|wraparound_risk", "horizon|wraparound"
+            ),
         ),
         shared.verdict_tile(
             "Replication",
-            "Whether a walsender is stuck or a slot is at risk.",
-            "walsender_stuck|slot_at_risk",
-            "walsender",
+            "Whether a standby is blocked or detached, a sender or subscription is "
+            "stuck, or a slot is at risk.",
+            Topic(
+                "standby_blocked|standby_detached|walsender_stuck|slot_at_risk"
+                "|subscription_stuck",
+                "standby|walsender|subscription",
+                "all",
+            ),
         ),
         shared.verdict_tile(
             "Visibility",
             "Whether every node answers and every signal can be read.",
-            "node_down|signal_blind",
+            Topic("node_down|signal_blind", nodes="all"),
         ),
+        widths=[6, 3, 3, 3, 3, 3, 3],
     )
-    page.line(7, shared.findings_table(clusters))
-    page.line(6, shared.nodes_table(clusters))
 
 
-def _history(page: g.Layout) -> None:
-    page.heading("What happened")
-    culprits = q.last_seen(
-        clusters("finding_culprit_info"), f"{q.FINDING}, {q.CULPRIT}"
-    )
+def _cost(page: g.Layout) -> None:
+    sessions = q.highest(nodes("sessions"), f"{q.NODE}, state")
+    by_state = q.worded(f"sum by (state) ({sessions})", "state", words.SESSIONS)
+    colours = {
+        "active": BLUE,
+        "idle_in_transaction": GREY,
+        "waiting_for_lock": ORANGE,
+        "waiting_for_standby": "yellow",
+    }
     page.line(
-        7,
-        g.timeline(
-            "Findings over time",
-            "When each finding in the cluster was active. The one that began first is "
-            "often the cause of the rest.",
-            (
-                q.severity(clusters, over_time=True),
-                "{{pg_node}} {{kind}} {{subject}}",
-            ),
-            shared.SEVERITIES,
-            empty="No finding is reported in this time range.",
+        shared.COST,
+        g.graph(
+            "Transactions per second",
+            "Commits and rollbacks, the exporter's own polls included. A fall is a "
+            "slowdown only if sessions pile up with it; otherwise the load has fallen.",
+            "short",
+            per_node_rate("transactions_total"),
+            brief=True,
+        ),
+        g.graph(
+            "Sessions in a transaction",
+            "Added up over the nodes that answer. Standby wait: a commit that waits "
+            "for a synchronous standby.",
+            "short",
+            (by_state, "{{state_text}}"),
+            colours={
+                words.SESSIONS[state]: colour for state, colour in colours.items()
+            },
+            brief=True,
+        ),
+        g.graph(
+            "Dead rows that vacuum must keep",
+            "An estimate of the rows updated or deleted since the worst holder pinned "
+            "the horizon. Primaries only.",
+            "short",
+            per_node("horizon_dead_rows"),
+            brief=True,
         ),
     )
+
+
+def _split(metric: str, label: str, named: g.Words, lines: str) -> Series:
+    """A line for each node and value of `label` in `lines`. A counter shows its rate."""
+    by, selector = f"{q.NODE}, {label}", nodes(metric)
+    expr = (
+        q.rate(selector, by) if metric.endswith("_total") else q.highest(selector, by)
+    )
+    shown = q.worded(q.same_lines(expr, lines, selector), label, named)
+    return shown, "{{pg_node}}: {{" + label + "_text}}"
+
+
+def _in_use(metric: str, function: str, label: str, always: str) -> str:
+    """The lines that are not zero throughout.
+
+    The value `always` keeps its line, so that a quiet node differs from an unseen one.
+    """
+    by = f"{q.NODE}, {label}"
+    kept = q.over_range("last_over_time", nodes(metric, f'{label}="{always}"'), by)
+    return f"{q.over_range(function, nodes(metric), by)} > 0 or {kept}"
+
+
+def _waits(page: g.Layout) -> None:
+    page.collapsed("Locks and commits")
     page.line(
-        6,
-        g.table(
-            "Culprits in this time range",
-            "Everyone who led a finding, latest first, those who have since gone "
-            "included. The time is as exact as one step of the graphs.",
-            [
-                Value("Last blamed", culprits, "dateTimeAsIso"),
-                *shared.FINDING_COLUMNS,
-                *shared.CULPRIT_COLUMNS,
-            ],
-            worst_first=["Last blamed"],
-            empty="No culprit is reported in this time range.",
+        9,
+        g.graph(
+            "Sessions waiting",
+            "Sessions that wait for a lock, or for a synchronous standby.",
+            "short",
+            node_lines(q.sessions_waiting(nodes), "sessions"),
         ),
+        g.graph(
+            "Longest lock wait",
+            "How long a session has waited for a lock. A steady climb is one holder "
+            "that does not let go; ending the waiters cures nothing.",
+            "s",
+            per_node("lock_wait_seconds"),
+        ),
+        shared.commit_wait_graph(),
     )
 
 
 def _overflow(page: g.Layout) -> None:
-    page.heading("Subtransaction overflow")
+    page.collapsed("Subtransaction overflow")
     flag = q.peak(nodes("subxact_overflowed"))
     standby = q.has_role(nodes, "standby")
     unsupported = nodes("signal_status", 'signal="subxact"', 'status="unsupported"')
@@ -114,7 +152,7 @@ def _overflow(page: g.Layout) -> None:
         (-1, q.seen(nodes)),
     )
     page.line(
-        5,
+        7,
         g.timeline(
             "Overflowed snapshots",
             "While one transaction has more than 64 subtransaction ids, every snapshot "
@@ -132,7 +170,7 @@ def _overflow(page: g.Layout) -> None:
     )
     needs_16 = "No data. This needs a primary on PostgreSQL 16 or later."
     page.line(
-        8,
+        9,
         g.graph(
             "Time overflowed",
             "The share of time spent overflowed. It counts every poll, so it shows "
@@ -158,98 +196,81 @@ def _overflow(page: g.Layout) -> None:
             empty=needs_16,
         ),
         g.graph(
-            "XIDs assigned",
-            "A stand-in for write throughput: a fall during an overflow is its cost. "
-            "Subtransactions that write take XIDs too.",
-            "cps",
+            "XIDs assigned per second",
+            "Each transaction that writes takes one, and so does each subtransaction.",
+            "short",
             per_node_rate("xids_assigned_total"),
         ),
     )
 
 
 def _slru(page: g.Layout) -> None:
-    page.heading("SLRU caches")
+    page.collapsed("SLRU caches")
+
+    def by_cache(metric: str) -> Series:
+        lines = _in_use("slru_hits_total", "increase", "slru", "subtransaction")
+        return _split(metric, "slru", words.CACHES, lines)
+
+    idle = (
+        " Caches that were idle throughout are left out, except the subtransaction one."
+    )
     page.line(
         9,
         g.graph(
             "Sessions waiting on an SLRU",
             "The average number of sessions waiting for each cache's locks, from the "
-            "exporter's samples. These are queries being delayed.",
+            "exporter's samples. These are queries being delayed." + idle,
             "short",
-            per_node_rate("slru_wait_seconds_total", "slru"),
+            by_cache("slru_wait_seconds_total"),
         ),
         g.graph(
-            "SLRU reads",
+            "SLRU reads per second",
             "Pages that were not in the cache. Sustained subtransaction reads mean "
-            "that lookups range over more XIDs than the cache covers.",
-            "cps",
-            per_node_rate("slru_reads_total", "slru"),
+            "that lookups range over more XIDs than the cache covers." + idle,
+            "short",
+            by_cache("slru_reads_total"),
         ),
         g.graph(
-            "SLRU hits",
+            "SLRU hits per second",
             "Lookups that the cache answered. Millions a second cost throughput with "
-            "no read and no wait. Backends report them late, in bursts.",
-            "cps",
-            per_node_rate("slru_hits_total", "slru"),
+            "no read and no wait. Backends report them late, in bursts." + idle,
+            "short",
+            by_cache("slru_hits_total"),
         ),
     )
     hits = q.rate(nodes("slru_hits_total", 'slru="subtransaction"'))
     xids = q.rate(nodes("xids_assigned_total"))
-    covered, _ = per_node("subtrans_cache_xids")
-    window, _ = per_node("oldest_xid_age")
+    covered = f"min({nodes('subtrans_cache_xids')})"
     page.line(
-        8,
+        9,
         g.graph(
             "Subtransaction hits per XID",
             "Tells overflow from a busy server. Healthy workloads make about 1 to 10 "
             "lookups for each XID. There is no line while no XID is assigned.",
             "short",
-            (f"{hits} / ({xids} > 0)", "{{pg_node}}"),
+            node_lines(f"{hits} / ({xids} > 0)", "slru_hits_total"),
         ),
         g.graph(
-            "Oldest XID against the pg_subtrans cache",
+            "Age of the oldest XID, against the subtransaction cache",
             "Once the oldest running XID is older than the cache covers (dashed), an "
             "overflow turns hits into reads and waits, on standbys too. End that "
             "transaction; from PostgreSQL 17, subtransaction_buffers moves the line.",
             "short",
-            (window, "{{pg_node}} oldest XID"),
-            limit=(covered, "{{pg_node}} cache"),
+            per_node("oldest_xid_age"),
+            limit=(covered, "Smallest cache"),
         ),
     )
 
 
-def _horizon(page: g.Layout) -> None:
-    page.heading("The xmin horizon")
+def _vacuum(page: g.Layout) -> None:
+    page.collapsed("Vacuum and wraparound")
+
+    def by_holder(metric: str) -> Series:
+        lines = _in_use("horizon_pinned_seconds", "max_over_time", "holder", "session")
+        return _split(metric, "holder", words.HOLDERS, lines)
+
     page.line(
         9,
-        g.graph(
-            "Dead rows that vacuum must keep",
-            "The harm: an estimate of the rows updated or deleted since the worst "
-            "holder pinned the horizon. Primaries only.",
-            "short",
-            per_node("horizon_dead_rows"),
-        ),
-        g.graph(
-            "Time pinned, by holder",
-            "How long each kind of holder has pinned the horizon; 0 if there is none. "
-            "For standby_feedback, look at the standbys' oldest transactions.",
-            "s",
-            per_node("horizon_pinned_seconds", "holder"),
-        ),
-        g.graph(
-            "Age in XIDs, by holder",
-            "How far back each kind of holder keeps the horizon. slot_catalog holds "
-            "back the system catalogs only.",
-            "short",
-            per_node("horizon_age_xids", "holder"),
-        ),
-    )
-
-    def timeout(title: str, name: str) -> Value:
-        return Value(title, q.highest(nodes("setting_seconds", f'name="{name}"')), "s")
-
-    page.line(
-        7,
         g.graph(
             "Oldest transaction",
             "Without vacuum, walsenders and the exporter itself; 0 when none is open. "
@@ -257,23 +278,52 @@ def _horizon(page: g.Layout) -> None:
             "s",
             per_node("oldest_transaction_seconds"),
         ),
+        g.graph(
+            "Time pinned, by holder",
+            "How long each kind of holder has pinned the xmin horizon. For standby "
+            "feedback, look at the standbys' oldest transactions.",
+            "s",
+            by_holder("horizon_pinned_seconds"),
+        ),
+        g.graph(
+            "Age in XIDs, by holder",
+            "How far back each kind of holder keeps the xmin horizon.",
+            "short",
+            by_holder("horizon_age_xids"),
+        ),
+    )
+
+    def timeout(title: str, name: str) -> Value:
+        seconds = q.highest(nodes("setting_seconds", f'name="{name}"'), "pg_node")
+        return Value(title, seconds, 150, "s", words={0: "Off"})
+
+    used = q.highest(nodes("wraparound_used_ratio"), "kind")
+    page.line(
+        9,
+        g.graph(
+            "Share used of the wraparound limit",
+            "At 100% the server refuses writes. Before PostgreSQL 19 the figure for "
+            "multixact members is an estimate.",
+            "percentunit",
+            (q.worded(used, "kind", words.COUNTERS), "{{kind_text}}"),
+        ),
         g.table(
             "Timeouts",
-            "The settings that end a forgotten transaction; 0 is off. A role or a "
-            "database may override them. transaction_timeout needs PostgreSQL 17.",
+            "The settings that end a forgotten transaction, as they apply to the "
+            "exporter's role. Other roles and databases may override them. The "
+            "transaction timeout needs PostgreSQL 17.",
             [
-                shared.CLUSTER_COLUMN,
-                shared.NODE_COLUMN,
+                Label("Node", "pg_node"),
                 timeout("Idle in transaction", "idle_in_transaction_session_timeout"),
                 timeout("Transaction", "transaction_timeout"),
             ],
-            worst_first=[],
+            rows=q.group(nodes("setting_seconds"), "pg_node"),
         ),
     )
 
 
-def _standbys(page: g.Layout) -> None:
-    page.heading("Standby readiness")
+def _roles(page: g.Layout) -> None:
+    page.collapsed("Roles and connections")
     ready = nodes("standby_snapshot_ready")
     readiness = q.first_of(
         (0, f"min_over_time({ready}[$__interval]) == 0 or {ready} == 0"),
@@ -282,17 +332,17 @@ def _standbys(page: g.Layout) -> None:
         (-1, q.seen(nodes)),
     )
     page.line(
-        6,
+        7,
         g.timeline(
-            "Role and snapshot",
-            "A standby whose snapshot is pending replays WAL but refuses every "
-            "connection, until the overflow on its primary ends. Restarting it does "
-            "not help. Run `pgxact-exporter preflight` before you add or restart one.",
+            "Role",
+            "A blocked standby refuses every connection until the overflow on its "
+            "primary ends. While it streams from there, restarting it does not help. "
+            "Run `pgxact-exporter preflight` before you add or restart one.",
             (readiness, "{{pg_node}}"),
             {
                 2: ("Primary", BLUE),
-                1: ("Standby, open", GREEN),
-                0: ("Standby, snapshot pending", RED),
+                1: ("Standby", GREEN),
+                0: ("Blocked standby", RED),
                 -1: ("Unknown", UNKNOWN),
             },
         ),
@@ -300,65 +350,65 @@ def _standbys(page: g.Layout) -> None:
             "Connection state",
             "How each node answers the exporter's login. In the purple states the "
             "fault may lie with the network or the exporter's credentials.",
-            (shared.NODE_STATES.query(nodes), "{{pg_node}}"),
-            shared.NODE_STATES.codes,
-        ),
-    )
-    page.line(
-        7,
-        g.graph(
-            "Replay lag of standbys",
-            "As the upstream node sees it. A standby that refuses connections and has "
-            "no lag is waiting for its snapshot, not catching up.",
-            "s",
-            per_node("walsender_lag_seconds", "sender", 'stage="replay"'),
-            empty="No standby is reported.",
+            (states.NODES.query(nodes), "{{pg_node}}"),
+            states.NODES.codes,
         ),
     )
 
 
 def _exporter(page: g.Layout) -> None:
-    page.heading("What the exporter can see")
-    page.line(
-        10,
-        g.timeline(
-            "Signals",
-            "Why a measurement is missing. denied: grant pg_monitor. failed: see the "
-            "exporter's log. inconclusive: neither proved nor ruled out. unsupported: "
-            "this version or role cannot show it.",
-            (
-                SIGNAL_STATES.query(nodes, f"{q.NODE}, signal"),
-                "{{pg_node}} {{signal}}",
-            ),
-            SIGNAL_STATES.codes,
-        ),
+    page.collapsed("What the exporter can see")
+    by = f"{q.NODE}, signal"
+    settled = nodes("signal_status", 'status=~"ok|unsupported"')
+    unread = (
+        f"({states.SIGNALS.query(nodes, by)})\nand on ({q.NODE}) {nodes('up')} == 1"
+        f"\nunless on ({by}) {settled}"
     )
     page.line(
-        7,
+        8,
+        g.timeline(
+            "Signals that could not be read",
+            "On nodes that answered. Denied: grant pg_monitor. Failed: see the "
+            "exporter's log. Inconclusive: neither proved nor ruled out.",
+            (q.worded(unread, "signal", words.SIGNALS), "{{pg_node}}: {{signal_text}}"),
+            states.SIGNALS.codes,
+            empty="No node that answered had an unreadable signal in this time range.",
+        ),
+    )
+    failed = q.rate(nodes("poll_failures_total"))
+    page.line(
+        9,
         g.graph(
             "Poll duration",
             "How long the last poll took. A rise is a sign of a struggling server.",
             "s",
             per_node("poll_duration_seconds"),
+            least=0.05,
         ),
         g.graph(
-            "Failed polls",
+            "Failed polls per minute",
             "Polls that gave no sample, at the exporter that fares worst.",
-            "cps",
-            per_node_rate("poll_failures_total"),
+            "short",
+            node_lines(f"60 * {failed}", "poll_failures_total"),
         ),
     )
 
 
 def build() -> Json:
     page = g.Layout()
-    sections = _verdicts, _history, _overflow, _slru, _horizon, _standbys, _exporter
-    for section in sections:
+    _tiles(page)
+    page.line(shared.FINDINGS, findings.table(cluster))
+    _cost(page)
+    page.line(8, shared.nodes_table(cluster))
+    page.line(8, findings.timeline())
+    page.line(7, findings.blamed_table())
+    for section in _waits, _overflow, _slru, _vacuum, _roles, _exporter:
         section(page)
     return g.dashboard(
         "Cluster",
-        "A primary and its standbys on one time axis: verdicts, culprits, evidence.",
-        shared.variables(all_clusters=False),
-        shared.annotations(clusters),
+        "A primary and its standbys: what is wrong, whose it is, and what it costs.",
         page,
+        variables=navigation.variables("Cluster"),
+        links=navigation.links("Cluster"),
+        annotations=findings.annotations(),
     )

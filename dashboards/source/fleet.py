@@ -1,104 +1,191 @@
 """Fleet: which cluster needs attention."""
 
+from . import findings, navigation, shared, verdicts
 from . import grafana as g
 from . import promql as q
-from . import shared
-from .grafana import GREEN, GREY, ORANGE, RED, UNKNOWN, Json
-from .promql import nodes
+from .grafana import GREEN, GREY, ORANGE, RED, UNKNOWN, Json, Series
+from .promql import CLUSTER, fleet
+
+TOP = 5
+LEGEND = "{{pg_cluster}}"
+OF_THE_TOP = f" The {TOP} clusters that went highest in the time range."
 
 
 def _count(title: str, description: str, verdict: int, colour: str) -> Json:
-    expr = f"sum(({q.verdict(nodes)}) == bool {verdict})"
+    expr = f"sum(({verdicts.of_nodes(fleet)}) == bool {verdict})"
     return g.stat(title, description, expr, steps={0: GREY, 1: colour})
 
 
-def _top(
-    title: str, description: str, unit: g.Unit, metric: str, *, sender: bool = False
-) -> Json:
-    worst = q.highest(nodes(metric), q.SENDER if sender else q.NODE)
-    legend = "{{pg_cluster}} / {{pg_node}}" + (" {{sender}}" if sender else "")
-    description += " The ten highest at each moment."
-    return g.graph(title, description, unit, (f"topk(10, {worst})", legend))
+def _worst(metric: str) -> Series:
+    selector = fleet(metric)
+    ranking = q.over_range("max_over_time", selector, CLUSTER)
+    return f"{q.highest(selector, CLUSTER)}\nand topk({TOP}, {ranking})", LEGEND
 
 
-def build() -> Json:
-    page = g.Layout()
+def _most_troubled() -> str:
+    """The clusters with the worst findings in the time range, and then the busiest."""
+
+    def had(severity: str) -> str:
+        found = fleet("finding", f'severity="{severity}"')
+        return q.over_range("last_over_time", found, CLUSTER)
+
+    every = q.over_range("last_over_time", fleet("up"), CLUSTER)
+    trouble = q.first_of(
+        (2, had("critical")), (1, had("warning")), (0, every), by=CLUSTER
+    )
+    busy = q.over_range("increase", fleet("transactions_total"), CLUSTER)
+    return f"topk({TOP}, 1e15 * ({trouble}) + ({busy} or 0 * {every}))"
+
+
+def _tiles(page: g.Layout) -> None:
     page.line(
-        4,
-        _count("Critical nodes", "Nodes with a critical finding.", q.CRITICAL, RED),
+        shared.TILES,
+        _count(
+            "Critical nodes", "Nodes with a critical finding.", verdicts.CRITICAL, RED
+        ),
         _count(
             "Warning nodes",
             "Nodes whose worst finding is a warning.",
-            q.WARNING,
+            verdicts.WARNING,
             ORANGE,
         ),
         _count(
             "Unknown nodes",
             "Nodes with no warning or critical finding, and too little evidence to "
-            "call them healthy. The Evidence column below says why.",
-            q.UNKNOWN,
+            "call them healthy. The Evidence column under Nodes says why.",
+            verdicts.UNKNOWN,
             UNKNOWN,
         ),
         _count(
             "OK nodes",
             "Nodes that answer, can be measured, and have no warning or critical "
             "finding.",
-            q.OK,
+            verdicts.OK,
             GREEN,
         ),
     )
-    page.line(8, shared.findings_table(nodes))
-    page.line(11, shared.nodes_table(nodes))
 
-    page.heading("Over time")
-    worst = q.highest(q.verdict(nodes, over_time=True), "pg_cluster")
+
+def _cost(page: g.Layout) -> None:
+    def graph(title: str, description: str, per_node: str, metric: str) -> Json:
+        description += (
+            f" Added up over the nodes that answer, for {TOP} clusters: those with the "
+            "worst findings in the time range, and then the busiest."
+        )
+        total = f"sum by ({CLUSTER}) ({per_node})"
+        lines = q.same_lines(total, _most_troubled(), fleet(metric))
+        return g.graph(title, description, "short", (lines, LEGEND), brief=True)
+
     page.line(
-        9,
+        shared.COST,
+        graph(
+            "Transactions per second",
+            "Commits and rollbacks.",
+            q.rate(fleet("transactions_total")),
+            "transactions_total",
+        ),
+        graph(
+            "Sessions waiting",
+            "Sessions that wait for a lock, or for a synchronous standby.",
+            q.sessions_waiting(fleet),
+            "sessions",
+        ),
+        graph(
+            "Dead rows that vacuum must keep",
+            "Estimated row versions held back by the xmin horizon.",
+            q.highest(fleet("horizon_dead_rows")),
+            "horizon_dead_rows",
+        ),
+    )
+
+
+def _history(page: g.Layout) -> None:
+    worst = q.highest(verdicts.of_nodes(fleet, over_time=True), CLUSTER)
+    page.line(
+        10,
         g.timeline(
             "Clusters that were not OK",
             "Each cluster's worst verdict, while it was critical, warning or unknown. "
             "A cluster that was OK throughout has no band.",
-            (f"{worst} > {q.OK}", "{{pg_cluster}}"),
-            shared.VERDICTS,
+            (f"{worst} > {verdicts.OK}", "{{pg_cluster}}"),
+            verdicts.VERDICTS,
+            per_page=10,
             empty="Nothing is reported in this time range.",
         ),
     )
+
+
+def _risks(page: g.Layout) -> None:
+    page.collapsed("Vacuum and replication")
     page.line(
         9,
-        _top(
+        g.graph(
             "Oldest transaction",
-            "The age of each node's oldest open transaction.",
+            "The age of the oldest open transaction." + OF_THE_TOP,
             "s",
-            "oldest_transaction_seconds",
+            _worst("oldest_transaction_seconds"),
         ),
-        _top(
-            "Dead rows that vacuum must keep",
-            "Estimated row versions held back by each primary's xmin horizon.",
-            "short",
-            "horizon_dead_rows",
+        g.graph(
+            "Share used of the wraparound limit",
+            "The worst of XIDs, multixacts and their members." + OF_THE_TOP,
+            "percentunit",
+            _worst("wraparound_used_ratio"),
         ),
     )
     page.line(
         9,
-        _top(
-            "Sender stalls",
-            "How long a sender has made no progress while work was pending.",
+        g.graph(
+            "Longest sender stall",
+            "Time without progress while work was pending." + OF_THE_TOP,
             "s",
-            "walsender_stalled_seconds",
-            sender=True,
+            _worst("walsender_stalled_seconds"),
+            empty="No sender or slot is reported.",
         ),
-        _top(
+        g.graph(
             "WAL retained by slots",
-            "WAL that a replication slot keeps on disk.",
+            "The most WAL that a replication slot keeps on disk." + OF_THE_TOP,
             "bytes",
-            "slot_retained_bytes",
-            sender=True,
+            _worst("slot_retained_bytes"),
+            empty="No slot is reported.",
         ),
     )
+
+
+def _exporters(page: g.Layout) -> None:
+    page.collapsed("The exporters")
+    of_all = " It covers every exporter, whatever is selected."
+    page.line(
+        shared.TILES,
+        g.stat(
+            "Configuration",
+            "After a refused reload an exporter keeps its old configuration, and its "
+            "log says why." + of_all,
+            "min(pgxact_config_last_reload_successful)",
+            codes={0: ("A reload was refused", ORANGE), 1: ("Loaded", GREEN)},
+        ),
+        g.stat(
+            "History on disk",
+            "Whether the exporters that have --storage.path can write there." + of_all,
+            "min(pgxact_store_healthy)",
+            codes={0: ("Failing", ORANGE), 1: ("Working", GREEN)},
+            empty=("None reported", GREY),
+        ),
+    )
+
+
+def build() -> Json:
+    page = g.Layout()
+    _tiles(page)
+    page.line(shared.FINDINGS, findings.table(fleet))
+    _cost(page)
+    page.line(13, shared.nodes_table(fleet))
+    for section in _history, _risks, _exporters:
+        section(page)
+    # No annotations: one cluster's would shade the lines of all the others.
     return g.dashboard(
         "Fleet",
         "Every PostgreSQL node that pgxact-exporter watches, worst first.",
-        shared.variables(all_clusters=True),
-        shared.annotations(nodes, warnings=False),
         page,
+        variables=navigation.variables("Fleet"),
+        links=navigation.links("Fleet"),
     )

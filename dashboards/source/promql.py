@@ -1,4 +1,4 @@
-"""The queries that the dashboards share.
+"""Building blocks for queries.
 
 Every result is aggregated by our own labels, which drops whatever tells one exporter
 from another. States become numbers, because Grafana sorts and colours by value.
@@ -7,17 +7,14 @@ from another. States become numbers, because Grafana sorts and colours by value.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-NODE = "pg_cluster, pg_node"
+CLUSTER = "pg_cluster"
+NODE = f"{CLUSTER}, pg_node"
 SENDER = f"{NODE}, sender"
 FINDING = f"{NODE}, kind, subject"
-CULPRIT = "user, database, application"
+ORIGIN = "user, database, application"
 
-# Verdicts, in the order in which they deserve attention.
-OK, UNKNOWN, WARNING, CRITICAL = range(4)
-# Why a verdict may be unknown.
-COMPLETE, UNDECIDED, INCONCLUSIVE, BLIND, NO_SAMPLE, OVERDUE, NOT_REPORTED = range(7)
-
-OVERDUE_SECONDS = 30
+# A node's role now, or when it last answered.
+WAS_STANDBY, WAS_PRIMARY, STANDBY, PRIMARY = range(4)
 
 
 @dataclass(frozen=True)
@@ -31,13 +28,26 @@ class Scope:
         return f"pgxact_{metric}{{{every}}}"
 
 
-clusters = Scope(('pg_cluster=~"$cluster"',))
-nodes = Scope((*clusters.matchers, 'pg_node=~"$node"'))
+# For the dashboards about one cluster.
+cluster = Scope(('pg_cluster="$cluster"',))
+nodes = Scope((*cluster.matchers, 'pg_node=~"$node"'))
 senders = Scope((*nodes.matchers, 'sender=~"$sender"'))
+# For those about many.
+clusters = Scope(('pg_cluster=~"$cluster"',))
+fleet = Scope((*clusters.matchers, 'pg_node=~"$node"'))
+
+
+def one_of(label: str, pattern: str) -> str:
+    """A matcher, or none if the pattern is empty."""
+    return f'{label}=~"{pattern}"' if pattern else ""
 
 
 def highest(expr: str, by: str = NODE) -> str:
     return f"max by ({by}) ({expr})"
+
+
+def group(expr: str, by: str = NODE) -> str:
+    return f"group by ({by}) ({expr})"
 
 
 def rate(selector: str, by: str = NODE) -> str:
@@ -49,109 +59,62 @@ def peak(selector: str) -> str:
     return f"max_over_time({selector}[$__interval]) or {selector}"
 
 
+def over_range(function: str, selector: str, by: str) -> str:
+    """One figure for the whole time range, and so the same at each step of a graph."""
+    return highest(f"{function}({selector}[$__range] @ end())", by)
+
+
+def same_lines(expr: str, lines: str, metric: str) -> str:
+    """Gives exactly the series of `lines`, with no points in those that `expr` lacks.
+
+    Grafana colours lines by their position, so graphs that list the same ones agree. A
+    graph stays empty if the selector `metric` has no series in the time range.
+    """
+    reported = f"last_over_time({metric}[$__range] @ end())"
+    return f"({expr})\nand ({lines})\nor (NaN * ({lines}) and on () {reported})"
+
+
 def first_of(*cases: tuple[int, str], by: str = NODE) -> str:
     """For each group, the code of the first case that has a series."""
-    return "\nor ".join(f"{code} * group by ({by}) ({expr})" for code, expr in cases)
+    return "\nor ".join(f"{code} * {group(expr, by)}" for code, expr in cases)
+
+
+def relabel(expr: str, label: str, text: str, source: str, pattern: str = ".*") -> str:
+    """Sets `label` where `source` matches. In `text`, $1 is the pattern's first group."""
+    return f'label_replace({expr}, "{label}", "{text}", "{source}", "{pattern}")'
+
+
+def copy_label(expr: str, source: str, label: str) -> str:
+    return relabel(expr, label, "$1", source, "(.*)")
+
+
+def worded(expr: str, label: str, words: Mapping[str, str]) -> str:
+    """Adds the label LABEL_text for a legend, which cannot map values as a table can."""
+    expr = copy_label(expr, label, f"{label}_text")
+    for value, text in words.items():
+        expr = relabel(expr, f"{label}_text", text, label, value)
+    return expr
+
+
+def with_who(expr: str) -> str:
+    """Adds the label `who`, as "application (user@database)" less the empty parts."""
+    expr = f'label_join({expr}, "who", "@", "user", "database")'
+    expr = relabel(expr, "who", "$1", "who", "(.*)@")
+    expr = relabel(expr, "who", "database $1", "who", "@(.+)")
+    expr = relabel(expr, "who", " ($1)", "who", "(.+)")
+    expr = f'label_join({expr}, "who", "", "application", "who")'
+    return relabel(expr, "who", "$1", "who", " [(](.*)[)]")
 
 
 def with_labels(expr: str, info: str, on: str, labels: str) -> str:
     """Adds an info metric's labels where it has a series: one set, if exporters differ."""
-    one = f"topk by ({on}) (1, {highest(info, f'{on}, {labels}')})"
+    one = f"topk by ({on}) (1, {group(info, f'{on}, {labels}')})"
     return f"({expr})\n* on ({on}) group_left ({labels}) {one}\nor on ({on}) ({expr})"
-
-
-def has_role(scope: Scope, role: str) -> str:
-    return scope("node_info", f'role="{role}"')
 
 
 def seen(scope: Scope) -> str:
     """Every node of the time range, so that one whose exporter has gone stays listed."""
     return f"last_over_time({scope('up')}[$__range])"
-
-
-def _doubts(scope: Scope, kinds: str = "", signal: str = "") -> Mapping[int, str]:
-    """The reasons not to trust an exporter's silence on a node, the gravest first.
-
-    Each has exactly the labels of that exporter's pgxact_up.
-    """
-    of_kinds = f'kind=~"{kinds}"' if kinds else ""
-    of_signal = f'signal="{signal}"' if signal else ""
-
-    def status(pattern: str) -> str:
-        return scope("signal_status", of_signal, f'status=~"{pattern}"')
-
-    inconclusive = status("inconclusive")
-    if not signal:
-        # Overflow on a standby is no finding, so not knowing it hides none.
-        overflow = scope("signal_status", 'signal="subxact"')
-        standby = has_role(scope, "standby")
-        inconclusive += f" unless ({overflow} and on ({NODE}) {standby})"
-    return {
-        OVERDUE: f"{scope('poll_overdue_seconds')} > {OVERDUE_SECONDS}",
-        NO_SAMPLE: f"{scope('up')} == 0",
-        BLIND: f"group without (signal, status) ({status('denied|failed')})",
-        INCONCLUSIVE: f"group without (signal, status) ({inconclusive})",
-        UNDECIDED: f"group without (kind, subject) ({scope('undecided', of_kinds)})",
-    }
-
-
-def _trusted(scope: Scope, kinds: str = "", signal: str = "") -> str:
-    """A series for each exporter that sees the node well enough to call it healthy."""
-    return " unless ".join([scope("up"), *_doubts(scope, kinds, signal).values()])
-
-
-def evidence(scope: Scope) -> str:
-    return first_of(
-        (COMPLETE, _trusted(scope)),
-        *_doubts(scope).items(),
-        (NOT_REPORTED, seen(scope)),
-    )
-
-
-def verdict(
-    scope: Scope,
-    kinds: str = "",
-    signal: str = "",
-    *,
-    role: str = "",
-    over_time: bool = False,
-) -> str:
-    """Each node's verdict on some kinds of finding, by default on all.
-
-    With `role`, nodes in another role or in none count only if they have a finding.
-    """
-    of_kinds = f'kind=~"{kinds}"' if kinds else ""
-
-    def found(severity: str) -> str:
-        selector = scope("finding", of_kinds, f'severity="{severity}"')
-        return peak(selector) if over_time else selector
-
-    trusted = _trusted(scope, kinds, signal)
-    others = seen(scope)
-    if role:
-        others = has_role(scope, role)
-        trusted = f"({trusted}) and on ({NODE}) {others}"
-    return first_of(
-        (CRITICAL, found("critical")),
-        (WARNING, found("warning")),
-        (OK, trusted),
-        (UNKNOWN, others),
-    )
-
-
-def severity(scope: Scope, *matchers: str, over_time: bool = False) -> str:
-    """Each finding's severity as a verdict; one that only informs has the code of OK."""
-
-    def found(name: str) -> str:
-        selector = scope("finding", *matchers, f'severity="{name}"')
-        return peak(selector) if over_time else selector
-
-    return first_of(
-        (CRITICAL, found("critical")),
-        (WARNING, found("warning")),
-        (OK, found("info")),
-        by=FINDING,
-    )
 
 
 def last_seen(selector: str, by: str) -> str:
@@ -160,10 +123,35 @@ def last_seen(selector: str, by: str) -> str:
     return "1000 * " + highest(f"timestamp({selector}) or {earlier}", by)
 
 
+def has_role(scope: Scope, role: str) -> str:
+    return scope("node_info", f'role="{role}"')
+
+
+def _is_primary(scope: Scope) -> str:
+    return first_of((1, has_role(scope, "primary")), (0, has_role(scope, "standby")))
+
+
+def role(scope: Scope) -> str:
+    last = f"last_over_time(({_is_primary(scope)})[$__range:$__interval])"
+    # A blocked standby gives no sample, but its refusal shows what it is.
+    standby = f"{has_role(scope, 'standby')} or {scope('standby_snapshot_ready')}"
+    return first_of(
+        (PRIMARY, has_role(scope, "primary")),
+        (STANDBY, standby),
+        (WAS_PRIMARY, f"{last} == 1"),
+        (WAS_STANDBY, f"{last} == 0"),
+    )
+
+
 def role_changes(scope: Scope) -> str:
     """Nodes whose role differs from their last known one, even after an outage."""
     primary, standby = has_role(scope, "primary"), has_role(scope, "standby")
-    role = first_of((1, primary), (0, standby))
-    before = f"last_over_time(({role})[$__range:$__interval] offset $__interval)"
+    code = _is_primary(scope)
+    before = f"last_over_time(({code})[$__range:$__interval] offset $__interval)"
     now = highest(f"{primary} or on ({NODE}) {standby}", f"{NODE}, role")
-    return f"{now}\nand on ({NODE}) (({role}) != {before})"
+    return f"{now}\nand on ({NODE}) (({code}) != {before})"
+
+
+def sessions_waiting(scope: Scope) -> str:
+    waiting = scope("sessions", 'state=~"waiting_for_lock|waiting_for_standby"')
+    return highest(f"sum without (state) ({waiting})")

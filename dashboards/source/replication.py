@@ -1,148 +1,201 @@
-"""Replication: which sender is stuck, whose fault that is, and how much time is left."""
+"""Replication: what has stopped following, whose fault that is, and how much time is left."""
 
+from . import findings, navigation, shared, states
 from . import grafana as g
 from . import promql as q
-from . import shared
-from .grafana import BLUE, GREEN, GREY, ORANGE, RED, UNKNOWN, Json, Label, Value
-from .promql import SENDER, clusters, nodes, senders
+from .grafana import Hidden, Json, Label, Series, Value
+from .promql import NODE, SENDER, cluster, nodes, senders
+from .shared import per_node
+from .verdicts import Topic
 
-STATES = shared.States(
-    "walsender_state",
-    "state",
-    {
-        "lost": "dark-red",
-        "decode_stalled": RED,
-        "consumer_not_reading": "light-red",
-        "replay_stalled": "dark-orange",
-        "standby_slot_wait": ORANGE,
-        "no_consumer": "dark-yellow",
-        "consumer_not_acking": "yellow",
-        "catching_up": BLUE,
-        "ok": GREEN,
-        "exempt": GREY,
-    },
+KINDS = (
+    "commits_waiting|standby_blocked|standby_detached|walsender_stuck|slot_at_risk"
+    "|decode_stall_risk|subscription_stuck"
 )
+SUBSCRIPTION = f"{NODE}, name, database"
+
 STATES_EXPLAINED = """
 
-- **lost**: the slot is invalidated; its consumer must be rebuilt.
-- **decode_stalled**: the server is busy decoding. Terminating it restarts the work.
-- **consumer_not_reading**: the consumer or the network takes no more data.
-- **replay_stalled**: the standby has the WAL but does not replay it.
-- **standby_slot_wait**: a logical sender waits for a physical standby.
-- **no_consumer**: nothing is connected to the slot.
-- **consumer_not_acking**: the consumer reads but does not confirm.
-- **catching_up**: the sender is working back to the confirmed position.
-- **exempt**: not judged, such as a backup or a delayed standby.
+- **Slot lost**: it is invalidated, and its consumer must be rebuilt.
+- **Decoding stalled**: the server is busy at one position. Ending the sender restarts the work.
+- **Consumer not reading**: the consumer or the network takes no more data.
+- **Replay stalled**: the standby has the WAL but does not replay it.
+- **Waits for a standby**: a logical sender waits for a physical standby.
+- **Catching up**: the sender is working back to the confirmed position.
+- **Not judged**: a backup, a delayed standby or a managed slot.
 
-A sender stays **ok** until it has stalled for `walsender_warn_after`."""
+Orange and red are the severity of the sender's finding. A sender stays **OK** until it has
+stalled for `walsender_warn_after`."""
 
-LEGEND = "{{pg_node}} {{sender}}"
+LEGEND = "{{pg_node}} to {{sender}}"
 NO_SENDER = "No sender or slot is reported."
 NO_SLOT = "No slot is reported."
-NO_LIMIT = "No limit reported"
+NO_SUBSCRIPTION = "No subscription is reported."
 
 
 def _worst(metric: str, *matchers: str) -> str:
     return q.highest(senders(metric, *matchers), SENDER)
 
 
-def _headroom(by: str) -> str:
-    return f"min by ({by}) ({senders('slot_safe_wal_bytes')})"
+def _sender_lines(expr: str, metric: str) -> Series:
+    every_sender = q.over_range("last_over_time", senders("walsender_state"), SENDER)
+    return q.same_lines(expr, every_sender, senders(metric)), LEGEND
 
 
-def _now(page: g.Layout) -> None:
+def _per_sender(metric: str) -> Series:
+    return _sender_lines(_worst(metric), metric)
+
+
+def _headroom() -> str:
+    return f"min by ({SENDER}) ({senders('slot_safe_wal_bytes')})"
+
+
+def _tiles(page: g.Layout) -> None:
     page.line(
-        4,
+        shared.TILES,
+        shared.primary_tile(),
         shared.verdict_tile(
-            "Senders", "Whether a walsender is stuck.", "walsender_stuck", "walsender"
+            "Commits",
+            "Whether commits wait for a synchronous standby.",
+            Topic("commits_waiting", "sessions|synchronous", "primary"),
+        ),
+        shared.verdict_tile(
+            "Standbys",
+            "Whether a standby refuses connections while it waits for a snapshot, or "
+            "has stopped following its primary.",
+            Topic("standby_blocked|standby_detached", "standby", "all"),
+        ),
+        shared.verdict_tile(
+            "Senders",
+            "Whether a walsender is stuck.",
+            Topic("walsender_stuck", "walsender"),
         ),
         shared.verdict_tile(
             "Slots",
             "Whether a slot is lost, near its WAL limit, or retains too much.",
-            "slot_at_risk",
-            "walsender",
+            Topic("slot_at_risk", "walsender"),
         ),
-        g.stat(
-            "Longest stall",
-            "The longest time without progress among the selected senders.",
-            q.highest(senders("walsender_stalled_seconds"), "pg_cluster"),
-            unit="s",
-            steps={0: GREY},
+        shared.verdict_tile(
+            "Subscriptions",
+            "Whether a subscription in this cluster is stuck.",
+            Topic("subscription_stuck", "subscription", "primary"),
         ),
-        g.stat(
-            "Most WAL retained",
-            "The most WAL that any selected slot keeps on disk.",
-            q.highest(senders("slot_retained_bytes"), "pg_cluster"),
-            unit="bytes",
-            steps={0: GREY},
-        ),
-        g.stat(
-            "Least headroom",
-            "WAL that can be written before a selected slot may be lost. Without "
-            "max_slot_wal_keep_size there is no limit but the disk.",
-            f"clamp_min({_headroom('pg_cluster')}, 0)",
-            unit="bytes",
-            steps={0: RED, 1: GREY},
-            empty=NO_LIMIT,
-        ),
-        g.stat(
-            "Senders not shown",
-            "Senders beyond the exporter's limit for one node. They have no series.",
-            f"sum by (pg_cluster) ({q.highest(nodes('walsenders_omitted'))})",
-            steps={0: GREY, 1: UNKNOWN},
-        ),
+        widths=[6, 3, 4, 4, 3, 4],
     )
-    kinds = 'kind=~"walsender_stuck|slot_at_risk|decode_stall_risk"'
-    page.line(6, shared.findings_table(clusters, kinds))
-    state = STATES.query(senders, f"{SENDER}, kind")
-    unsent = _worst("walsender_lag_bytes", 'stage="sent"')
+
+
+def _cost(page: g.Layout) -> None:
     page.line(
-        8,
-        g.table(
-            "Senders and slots",
-            "Worst first. Lag is that of the slowest stage. A node that does not "
-            "answer has no rows." + STATES_EXPLAINED,
-            [
-                Value("State", state, codes=STATES.codes),
-                shared.CLUSTER_COLUMN,
-                shared.NODE_COLUMN,
-                Label("Sender", "sender"),
-                Label("Kind", "kind"),
-                Value("Stalled", _worst("walsender_stalled_seconds"), "s"),
-                Value("Lag time", _worst("walsender_lag_seconds"), "s"),
-                Value("Lag size", _worst("walsender_lag_bytes"), "bytes"),
-                Value("Unsent", unsent, "bytes"),
-                Value("WAL retained", _worst("slot_retained_bytes"), "bytes"),
-                Value("Headroom", _headroom(SENDER), "bytes"),
-            ],
-            worst_first=["State", "Stalled"],
+        shared.COST,
+        g.graph(
+            "Lag",
+            "How long the oldest pending byte has existed, at each sender's slowest "
+            "stage; 0 when nothing is pending.",
+            "s",
+            _per_sender("walsender_lag_seconds"),
+            brief=True,
             empty=NO_SENDER,
         ),
+        g.graph(
+            "WAL retained by slots",
+            "WAL that each slot keeps on disk. Slots share it, so the disk holds the "
+            "largest figure and not the sum.",
+            "bytes",
+            _per_sender("slot_retained_bytes"),
+            brief=True,
+            empty=NO_SLOT,
+        ),
+        shared.commit_wait_graph(brief=True),
+    )
+
+
+def _senders_table() -> Json:
+    state = states.SENDERS.query(senders, f"{SENDER}, kind")
+    return g.table(
+        "Senders and slots",
+        "Worst first. Lag is that of the slowest stage. Headroom is the WAL that can "
+        "be written before the slot may be lost. A node that does not answer has no "
+        "rows." + STATES_EXPLAINED,
+        [
+            Value("State", state, 205, codes=states.SENDERS.codes),
+            Hidden("pg_cluster"),
+            Label("Node", "pg_node"),
+            Label("Sender", "sender"),
+            Label("Kind", "kind", 90),
+            Value("Stalled", _worst("walsender_stalled_seconds"), 100, "s"),
+            Value("Lag time", _worst("walsender_lag_seconds"), 100, "s"),
+            Value("Lag size", _worst("walsender_lag_bytes"), 100, "bytes"),
+            Value(
+                "Unsent", _worst("walsender_lag_bytes", 'stage="sent"'), 100, "bytes"
+            ),
+            Value("Retained", _worst("slot_retained_bytes"), 100, "bytes"),
+            Value("Headroom", f"clamp_min({_headroom()}, 0)", 100, "bytes"),
+        ],
+        rows=q.group(senders("walsender_state"), SENDER),
+        worst_first=["State", "Stalled"],
+        empty=NO_SENDER,
+    )
+
+
+def _nodes_table() -> Json:
+    def worst(metric: str) -> str:
+        return q.highest(nodes(metric))
+
+    return g.table(
+        "Primary and standbys",
+        "Behind is the WAL that a standby has not replayed, seen from the standby, so "
+        "it needs no sender. Senders not shown are those beyond the exporter's limit "
+        "for one node. A dash is not a zero.",
+        [
+            Hidden("pg_cluster"),
+            Label("Node", "pg_node"),
+            Value(
+                "State",
+                f"{states.NODES.query(nodes)}\nor 0 * {q.group(q.seen(nodes))}",
+                170,
+                codes=states.NODES.codes,
+            ),
+            Value("Role", q.role(nodes), 110, words=shared.ROLES),
+            Value(
+                "Streaming", worst("standby_streaming"), 100, words={0: "No", 1: "Yes"}
+            ),
+            Value("Behind", worst("standby_behind_bytes"), 100, "bytes"),
+            Value("Synchronous standbys missing", worst("sync_standbys_missing"), 230),
+            Value("Senders not shown", worst("walsenders_omitted"), 155),
+        ],
+        rows=q.group(q.seen(nodes)),
+        worst_first=["Role"],
     )
 
 
 def _progress(page: g.Layout) -> None:
-    page.heading("Progress")
+    page.collapsed("Senders' progress")
+    state = states.SENDERS.query(senders, SENDER, over_time=True)
+    restarts = q.rate(senders("walsender_restarts_total"), SENDER)
+    troubled = senders("walsender_state", 'state!~"ok|exempt"')
     page.line(
         7,
         g.timeline(
-            "State",
-            "Who holds each sender up. A gap means that it was gone, or that its node "
-            "did not answer." + STATES_EXPLAINED,
-            (STATES.query(senders, SENDER, over_time=True), LEGEND),
-            STATES.codes,
-            empty=NO_SENDER,
+            "Senders that were held up",
+            "A gap means that the sender was gone, or that its node did not answer."
+            + STATES_EXPLAINED,
+            (
+                f"({state})\nand {q.over_range('max_over_time', troubled, SENDER)}",
+                LEGEND,
+            ),
+            states.SENDERS.codes,
+            legend=False,
+            empty="None is reported in this time range.",
         ),
     )
-    restarts = q.rate(senders("walsender_restarts_total"), SENDER)
     page.line(
-        8,
+        9,
         g.graph(
             "Time without progress",
             "Counts only while work is pending, and survives reconnects. Trust this "
             "over lag in bytes: a stuck sender can be only a few bytes behind.",
             "s",
-            (_worst("walsender_stalled_seconds"), LEGEND),
+            _per_sender("walsender_stalled_seconds"),
             empty=NO_SENDER,
         ),
         g.graph(
@@ -150,17 +203,17 @@ def _progress(page: g.Layout) -> None:
             "New walsender processes on the same slot. Restarts during a stall mean "
             "that the consumer gives up and the same work begins again.",
             "short",
-            (f"60 * {restarts}", LEGEND),
+            _sender_lines(f"60 * {restarts}", "walsender_restarts_total"),
             empty=NO_SENDER,
         ),
     )
 
 
 def _lag(page: g.Layout) -> None:
-    page.heading("Lag by stage")
+    page.collapsed("Lag by stage")
 
-    def by_stage(metric: str) -> tuple[str, str]:
-        return q.highest(senders(metric), f"{SENDER}, stage"), LEGEND + " {{stage}}"
+    def by_stage(metric: str) -> Series:
+        return q.highest(senders(metric), f"{SENDER}, stage"), LEGEND + ": {{stage}}"
 
     stages = (
         " The first stage that lags is the one at fault: sent (the sender, or a "
@@ -187,25 +240,39 @@ def _lag(page: g.Layout) -> None:
     )
 
 
-def _retention(page: g.Layout) -> None:
-    page.heading("Retention")
+def _standbys(page: g.Layout) -> None:
+    page.collapsed("Standbys")
     page.line(
         9,
         g.graph(
-            "WAL retained",
-            "WAL that each slot keeps on disk. Slots share it, so the disk holds the "
-            "largest figure and not the sum.",
+            "WAL not yet replayed",
+            "How far each open standby is behind its primary, with or without a sender.",
             "bytes",
-            (_worst("slot_retained_bytes"), LEGEND),
-            empty=NO_SLOT,
+            per_node("standby_behind_bytes"),
+            empty="No open standby with a watched primary is reported.",
         ),
+        g.graph(
+            "Synchronous standbys missing",
+            "How many more streaming standbys synchronous_standby_names needs. Above "
+            "zero, synchronous commits wait.",
+            "short",
+            per_node("sync_standbys_missing"),
+        ),
+    )
+
+
+def _slots(page: g.Layout) -> None:
+    page.collapsed("Slots")
+    spill = "slot_spill_bytes_total"
+    page.line(
+        9,
         g.graph(
             "Headroom",
             "WAL that can be written before the slot passes max_slot_wal_keep_size. "
             "Below zero, the next checkpoint invalidates it.",
             "bytes",
-            (_headroom(SENDER), LEGEND),
-            empty=NO_LIMIT,
+            _sender_lines(_headroom(), "slot_safe_wal_bytes"),
+            empty="No slot with a limit is reported.",
         ),
         g.graph(
             "Decoding spill",
@@ -213,23 +280,54 @@ def _retention(page: g.Layout) -> None:
             "logical_decoding_work_mem. A stalled sender that spills is working "
             "through a large transaction.",
             "Bps",
-            (q.rate(senders("slot_spill_bytes_total"), SENDER), LEGEND),
+            _sender_lines(q.rate(senders(spill), SENDER), spill),
             empty="No data. This needs a logical slot on PostgreSQL 14 or later.",
         ),
     )
 
 
+def _subscriptions(page: g.Layout) -> None:
+    page.collapsed("Subscriptions")
+    errors = q.rate(nodes("subscription_errors_total"), SUBSCRIPTION)
+    legend = "{{name}} in {{database}} on {{pg_node}}"
+    page.line(
+        8,
+        g.timeline(
+            "State",
+            "The subscriptions in this cluster. Orange and red are the severity of the "
+            "finding. Trouble shows once it has lasted `walsender_warn_after`.",
+            (states.SUBSCRIPTIONS.query(nodes, SUBSCRIPTION, over_time=True), legend),
+            states.SUBSCRIPTIONS.codes,
+            legend=False,
+            empty=NO_SUBSCRIPTION,
+        ),
+        g.graph(
+            "Errors per minute",
+            "Errors in applying changes and in copying tables. Their text is only in "
+            "the subscriber's log.",
+            "short",
+            (f"60 * {errors}", legend),
+            empty="No data. This needs a subscription on PostgreSQL 15 or later.",
+        ),
+        widths=[15, 9],
+    )
+
+
 def build() -> Json:
     page = g.Layout()
-    for section in _now, _progress, _lag, _retention:
+    _tiles(page)
+    page.line(shared.FINDINGS, findings.table(cluster, KINDS))
+    _cost(page)
+    page.line(8, _senders_table())
+    page.line(8, _nodes_table())
+    for section in _progress, _lag, _standbys, _slots, _subscriptions:
         section(page)
+    sender = g.variable("sender", nodes("walsender_state"), "sender")
     return g.dashboard(
         "Replication",
-        "Each walsender and slot of a cluster: state, stall, lag by stage, retention.",
-        [
-            *shared.variables(all_clusters=False),
-            g.variable("sender", nodes("walsender_state"), "sender"),
-        ],
-        shared.annotations(clusters),
+        "A cluster's standbys, senders, slots and subscriptions.",
         page,
+        variables=navigation.variables("Replication", sender),
+        links=navigation.links("Replication"),
+        annotations=findings.annotations(KINDS),
     )

@@ -1,6 +1,7 @@
 //! What needs no database: the command line, the HTTP side, and the shipped files.
 
 mod command_line;
+mod dashboards;
 mod released;
 mod reload;
 mod shipped;

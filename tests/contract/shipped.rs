@@ -1,13 +1,13 @@
-//! The rules, the dashboards and deploy/, checked without a running stack.
+//! The rules and deploy/, checked without a running stack.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use lab::{Output, dashboards, program, repository};
+use lab::{Output, program, repository};
 use promql_parser::parser::{Expr, LabelModifier, VectorSelector, parse};
 
 #[track_caller]
-fn assert_succeeds(command: &mut Command) {
+pub fn assert_succeeds(command: &mut Command) {
     let output = Output::of(command.current_dir(repository()));
     assert_eq!(output.code, 0, "{command:?}\n{}{}", output.stdout, output.stderr);
 }
@@ -50,7 +50,7 @@ fn every_alert_links_to_a_dashboard_and_variables_that_exist() {
 }
 
 /// Each metric's labels, from the reference, which a unit test keeps equal to the descriptors.
-fn declared() -> BTreeMap<String, BTreeSet<String>> {
+pub fn declared() -> BTreeMap<String, BTreeSet<String>> {
     let reference = std::fs::read_to_string(repository().join("docs/metrics.md")).unwrap();
     let row = |line: &str| {
         let cells: Vec<_> = line.split('|').map(|cell| cell.replace(['`', ' '], "")).collect();
@@ -61,7 +61,7 @@ fn declared() -> BTreeMap<String, BTreeSet<String>> {
 }
 
 /// The labels that an expression's result can have. Panics if it uses a metric or a label that cannot be there.
-fn labels_of(expression: &Expr, metrics: &BTreeMap<String, BTreeSet<String>>) -> BTreeSet<String> {
+pub fn labels_of(expression: &Expr, metrics: &BTreeMap<String, BTreeSet<String>>) -> BTreeSet<String> {
     let of = |inner: &Expr| labels_of(inner, metrics);
     let selected = |selector: &VectorSelector| {
         let name = selector.name.as_ref().unwrap();
@@ -79,7 +79,14 @@ fn labels_of(expression: &Expr, metrics: &BTreeMap<String, BTreeSet<String>>) ->
         Expr::Paren(inner) => return of(&inner.expr),
         Expr::Unary(inner) => return of(&inner.expr),
         Expr::Subquery(inner) => return of(&inner.expr),
-        Expr::Aggregate(aggregate) => (of(&aggregate.expr), named(aggregate.modifier.as_ref())),
+        Expr::Aggregate(aggregate) => {
+            let mut labels = of(&aggregate.expr);
+            // count_values makes a label.
+            if let Some(Expr::StringLiteral(label)) = aggregate.param.as_deref() {
+                labels.insert(label.val.clone());
+            }
+            (labels, named(aggregate.modifier.as_ref()))
+        }
         Expr::Binary(binary) => (
             &of(&binary.lhs) | &of(&binary.rhs),
             named(binary.modifier.as_ref().and_then(|modifier| modifier.matching.as_ref())),
@@ -121,27 +128,6 @@ fn every_expression_uses_only_metrics_and_labels_that_exist() {
             words
                 .filter(|word| word.starts_with("pgxact_"))
                 .for_each(|name| assert!(metrics.contains_key(name), "{name}"));
-        }
-    }
-    let queries = dashboards::queries();
-    assert!(queries.len() > 50);
-    for query in queries {
-        let labels =
-            labels_of(&parse(&query.expression).unwrap_or_else(|error| panic!("{query:?}: {error}")), &metrics);
-        assert!(query.labels.iter().all(|label| labels.contains(label)), "{query:?}");
-    }
-}
-
-#[test]
-fn panels_do_not_overlap_and_each_has_a_unit_and_a_description() {
-    for dashboard in dashboards::all() {
-        let mut taken = BTreeSet::new();
-        for panel in dashboard["panels"].as_array().unwrap() {
-            let [x, y, width, height] = ["x", "y", "w", "h"].map(|key| panel["gridPos"][key].as_u64().unwrap());
-            let mut cells = (x..x + width).flat_map(|x| (y..y + height).map(move |y| (x, y)));
-            assert!(x + width <= 24 && cells.all(|cell| taken.insert(cell)), "{}", panel["title"]);
-            let described = panel["description"].is_string() && panel["fieldConfig"]["defaults"]["unit"].is_string();
-            assert!(panel["type"] == "row" || described, "{}", panel["title"]);
         }
     }
 }

@@ -9,22 +9,33 @@ pub const STEP: &str = "1s";
 pub struct Query {
     pub place: String,
     pub expression: String,
-    /// Those that its legend, title or variable reads.
+    /// Those that its legend, columns, title or variable reads.
     pub labels: Vec<String>,
 }
 
+pub fn named(name: &str) -> Value {
+    let file = crate::repository().join(format!("dashboards/{name}.json"));
+    serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
+}
+
 pub fn all() -> Vec<Value> {
-    let read = |name| {
-        serde_json::from_slice(&std::fs::read(crate::repository().join(format!("dashboards/{name}.json"))).unwrap())
-            .unwrap()
-    };
-    ["fleet", "cluster", "replication"].map(read).into()
+    ["fleet", "cluster", "replication", "offenders"].map(named).into()
+}
+
+/// The items of a JSON array, or none.
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Those in collapsed sections too, but not the sections' headings.
+pub fn panels(dashboard: &Value) -> Vec<&Value> {
+    let with_content = list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["panels"]).iter().chain([panel]));
+    with_content.filter(|panel| panel["type"] != "row").collect()
 }
 
 pub fn queries() -> Vec<Query> {
     let mut queries = Vec::new();
     for dashboard in all() {
-        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
         let mut add = |name: &Value, expression: &str, labels| {
             queries.push(Query {
                 place: format!("{} / {name}", dashboard["title"]),
@@ -32,9 +43,13 @@ pub fn queries() -> Vec<Query> {
                 labels,
             });
         };
-        for panel in list(&dashboard["panels"]) {
-            for target in list(&panel["targets"]) {
-                add(&panel["title"], target["expr"].as_str().unwrap(), placeholders(&target["legendFormat"]));
+        for panel in panels(&dashboard) {
+            for (index, target) in list(&panel["targets"]).iter().enumerate() {
+                let mut labels = placeholders(&target["legendFormat"]);
+                if index == 0 {
+                    labels.extend(label_columns(panel));
+                }
+                add(&panel["title"], target["expr"].as_str().unwrap(), labels);
             }
         }
         for annotation in
@@ -53,12 +68,20 @@ pub fn queries() -> Vec<Query> {
     queries
 }
 
+/// The labels that a table has as columns, hidden or not.
+pub fn label_columns(panel: &Value) -> Vec<String> {
+    let steps = list(&panel["transformations"]).iter();
+    let columns = steps.filter_map(|step| step["options"]["renameByName"].as_object()).flat_map(|names| names.keys());
+    columns.filter(|name| !name.starts_with("Value")).cloned().collect()
+}
+
 fn placeholders(format: &Value) -> Vec<String> {
     let parts = format.as_str().unwrap_or_default().split("{{").skip(1);
     parts.map(|part| part.split_once("}}").unwrap().0.trim().into()).collect()
 }
 
-fn interpolate(expression: &str) -> String {
+/// For the cluster `lab`, over five minutes.
+pub fn interpolate(expression: &str) -> String {
     let values = [
         ("$__rate_interval", "5s"),
         ("$__interval", STEP),
@@ -68,6 +91,7 @@ fn interpolate(expression: &str) -> String {
         ("$sender", ".*"),
     ];
     let expression = values.iter().fold(expression.to_owned(), |text, (variable, value)| text.replace(variable, value));
-    assert!(!expression.contains("\"$"), "unknown variable in {expression}");
+    // $1 is label_replace's, and no variable.
+    assert!(!expression.replace("$1", "").contains('$'), "unknown variable in {expression}");
     expression
 }
