@@ -71,7 +71,7 @@ def _cost(page: g.Layout) -> None:
         g.graph(
             "Transactions per second",
             "Commits and rollbacks, the exporter's own polls included. A fall is a "
-            "slowdown only if sessions pile up with it; otherwise the load has fallen.",
+            "slowdown only if sessions pile up with it.",
             "short",
             per_node_rate("transactions_total"),
             brief=True,
