@@ -132,7 +132,7 @@ def stat(
     }
     options: Json = {
         "reduceOptions": {"calcs": ["last"], "fields": "", "values": False},
-        "colorMode": "background",
+        "colorMode": "background_solid",
         "graphMode": "none",
         "justifyMode": "center",
         "orientation": "auto",

@@ -37,7 +37,8 @@ fn every_query_returns_data_in_some_incident_and_two_exporters_double_nothing(ta
     let subscriber = subscriber_of(&primary);
     primary.logical_slot("cdc");
     let _consumer = primary.unconfirming_consumer("cdc");
-    let thresholds = "overflow_warn_after=1s overflow_page_after=6s walsender_warn_after=3s blind_after=1s transaction_warn_after=2s";
+    let thresholds = "overflow_warn_after=1s overflow_page_after=6s walsender_warn_after=3s blind_after=1s \
+                      transaction_warn_after=2s commit_wait_after=2s";
     let config = config_for(&[&primary, &standby, &subscriber], thresholds);
     let exporters = [(); 2].map(|()| exporter_with_store(&config));
     let prometheus = Prometheus::start("prometheus", &targets(&exporters.each_ref()), None);
@@ -48,6 +49,8 @@ fn every_query_returns_data_in_some_incident_and_two_exporters_double_nothing(ta
     nearly.run("BEGIN; LOCK elsewhere").run(&overflow_sql(55));
     let _queue = primary.waiting_crowd("queued", 5, "SELECT FROM elsewhere", "relation");
     primary.run("INSERT INTO t SELECT generate_series(1, 5000)");
+    primary.require_standbys("absent");
+    let _commit = primary.waiting_crowd("committing", 1, "INSERT INTO t VALUES (1)", "SyncRep");
     prometheus
         .until("count(count_over_time(pgxact_finding{kind='subxact_overflow', severity='critical'}[1m]) > 2) == 2");
     // The last of the four to be charged is the horizon, after a minute.
