@@ -8,6 +8,9 @@ from .promql import CLUSTER, NODE, ORIGIN, fleet
 
 METRIC = "offender_seconds_total"
 TOP = 5
+# The totals are added up in steps, which would otherwise follow each panel's width.
+# This makes the tiles agree with the table, and a day's steps one minute long.
+SAME_STEPS: Json = {"maxDataPoints": 1440}
 
 EXPLAINED = {
     "lock": "Time spent at the root of a queue of sessions that wait for locks.",
@@ -97,9 +100,9 @@ def _graph(kind: str) -> Json:
 
 def build() -> Json:
     page = g.Layout()
-    tiles = [_tile(kind) for kind in words.OFFENCES]
+    tiles = [_tile(kind) | SAME_STEPS for kind in words.OFFENCES]
     page.line(shared.TILES, *tiles, _unseen_tile(), widths=[5, 5, 5, 5, 4])
-    page.line(13, _table())
+    page.line(13, _table() | SAME_STEPS)
     page.line(8, _graph("lock"), _graph("horizon"))
     page.line(8, _graph("overflow"), _graph("near_overflow"))
     return g.dashboard(

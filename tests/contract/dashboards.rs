@@ -442,6 +442,8 @@ fn overlapping_findings_shade_their_own_cluster_once() {
 #[test]
 fn offenders_are_charged_what_they_did_within_the_time_range() {
     let table = panel("offenders", "Offenders in this time range");
+    assert!(table["maxDataPoints"].is_u64());
+    assert_eq!(table["maxDataPoints"], panel("offenders", "Overflowed")["maxDataPoints"]);
     let cases = [
         ("steady", "1000+10x10", Some(50.0)),
         ("once", "_x8 42 42 42", Some(42.0)),

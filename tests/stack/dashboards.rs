@@ -53,7 +53,6 @@ fn every_query_returns_data_in_some_incident_and_two_exporters_double_nothing(ta
     let _commit = primary.waiting_crowd("committing", 1, "INSERT INTO t VALUES (1)", "SyncRep");
     prometheus
         .until("count(count_over_time(pgxact_finding{kind='subxact_overflow', severity='critical'}[1m]) > 2) == 2");
-    // The last of the four to be charged is the horizon, after a minute.
     prometheus.until("count(count by (kind) (increase(pgxact_offender_seconds_total[1m]) > 2)) == 4");
     subscriber.run("REVOKE pg_monitor FROM pgxact");
     prometheus
