@@ -1,14 +1,22 @@
 //! `audit`.
 
+use std::sync::Arc;
+
 use super::args::Source;
 use super::progress::Progress;
 use super::reload::Sources;
 use super::{Error, print_answer};
 use crate::audit;
+use crate::fleet::patroni_members;
 use crate::render::terminal::Terminal;
 
 pub async fn run(source: Source, json: bool) -> Result<u8, Error> {
-    let clusters = Sources::from(source).load()?.clusters;
+    let mut clusters = Sources::from(source).load()?.clusters;
+    for cluster in &mut clusters {
+        let mut members = patroni_members(cluster).await;
+        members.retain(|member| cluster.nodes.iter().all(|node| node.name != member.name));
+        Arc::make_mut(cluster).nodes.extend(members);
+    }
     let mut progress = Progress::new();
     let audit = audit::run(&clusters, &mut |text| progress.show(text)).await;
     drop(progress);

@@ -76,6 +76,17 @@ impl Discovery {
     pub fn needs_no_node(&self) -> bool {
         !self.dns.is_empty() || self.patroni.is_some()
     }
+
+    /// The node at this address. `listed_by` is the DNS name that gave it, if one did.
+    pub fn node(&self, ip: IpAddr, listed_by: Option<&str>) -> Node {
+        let mut target = self.target.clone();
+        let name = match target.host {
+            Host::Tcp { name, .. } => name,
+            Host::Socket(_) => listed_by.or(self.dns.first().map(String::as_str)).map_or(ip.to_string(), String::from),
+        };
+        target.host = Host::Tcp { name, address: Some(ip) };
+        Node { name: SocketAddr::new(ip, target.port).to_string().into(), target, replication_name: None }
+    }
 }
 
 impl Cluster {
@@ -91,19 +102,6 @@ impl Cluster {
     /// Clear polls that end even a long streak.
     pub fn polls_to_resolve(&self) -> u32 {
         self.thresholds.resolve_after.div_duration_f64(self.poll_interval) as u32
-    }
-}
-
-impl Discovery {
-    /// The node at this address. `listed_by` is the DNS name that gave it, if one did.
-    pub fn node(&self, ip: IpAddr, listed_by: Option<&str>) -> Node {
-        let mut target = self.target.clone();
-        let name = match target.host {
-            Host::Tcp { name, .. } => name,
-            Host::Socket(_) => listed_by.or(self.dns.first().map(String::as_str)).map_or(ip.to_string(), String::from),
-        };
-        target.host = Host::Tcp { name, address: Some(ip) };
-        Node { name: SocketAddr::new(ip, target.port).to_string().into(), target, replication_name: None }
     }
 }
 

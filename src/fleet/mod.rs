@@ -9,6 +9,7 @@ mod supervisor;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use discovery::patroni_members;
 pub use published::Fleet;
 pub use supervisor::Supervisor;
 

@@ -92,6 +92,8 @@ fn under_patroni_members_are_discovered_and_followed() {
     let trusted = format!("patroni_ca_file = 'ca.crt'\n{identity}");
     let check = ask("check", &over_tls(&trusted), &files);
     assert!(check.code == 2 && check.stdout.contains("standby_blocked"), "{check:?}");
+    let audit = ask("audit", &over_tls(&trusted), &files).json();
+    assert!(audit["read"]["nodes"].as_u64() >= Some(1) && !audit["unread"].as_array().unwrap().is_empty(), "{audit:#}");
     let preflight = ask("preflight", &over_tls(&trusted), &files);
     assert_eq!((preflight.code, &preflight.json()["culprits"][0]["pid"]), (2, &batch.pid.into()));
     for (keys, reason) in [
@@ -102,6 +104,8 @@ fn under_patroni_members_are_discovered_and_followed() {
         let check = ask("check", &over_tls(&keys), &files);
         assert!(check.code == 3 && check.stdout.contains(reason), "{check:?}");
         assert_eq!(check.json()["nodes"].as_array().unwrap().len(), 1, "{check:?}");
+        let audit = ask("audit", &over_tls(&keys), &files);
+        assert!(audit.code == 3 && audit.stdout.contains(reason), "{audit:?}");
     }
 
     batch.run("COMMIT");

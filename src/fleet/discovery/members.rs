@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use hyper::Uri;
 
-use super::patroni::{Endpoint, Member};
+use super::patroni::{Endpoint, Member, ask};
 use super::{Found, Room, configured, configured_are_tried, socket_of};
 use crate::config::{Cluster, Discovery, Node, Patroni};
 use crate::engine::Engine;
@@ -158,14 +158,32 @@ impl Members {
         }
         let failure = |endpoint: &Endpoint| Some(format!("{}: {}", endpoint.url, endpoint.failure()?));
         let failures: Vec<_> = self.endpoints.iter().filter_map(failure).collect();
-        let mut target = settings.target.clone();
-        target.route = Route::Closed(format!(
-            "this is no server: it stands for the members of {} that go unseen while Patroni lists none. {}",
-            cluster.name,
-            failures.join(". ")
-        ));
-        Some(Node { name: STAND_IN.into(), target, replication_name: None })
+        Some(stand_in(cluster, settings, &failures))
     }
+}
+
+fn stand_in(cluster: &Cluster, settings: &Discovery, failures: &[String]) -> Node {
+    let mut target = settings.target.clone();
+    target.route = Route::Closed(format!(
+        "this is no server: it stands for the members of {} that go unseen while Patroni lists none. {}",
+        cluster.name,
+        failures.join(". ")
+    ));
+    Node { name: STAND_IN.into(), target, replication_name: None }
+}
+
+/// For a command that looks only once: the members that the first URL to answer lists, or else the stand-in.
+pub async fn patroni_members(cluster: &Cluster) -> Vec<Node> {
+    let Some(settings @ Discovery { patroni: Some(patroni), .. }) = &cluster.discovery else { return Vec::new() };
+    let mut failures = Vec::new();
+    for url in &patroni.urls {
+        let answer = tokio::time::timeout(cluster.poll_timeout, ask(url.clone(), patroni.clone())).await;
+        match answer.unwrap_or_else(|_| Err("no answer within poll_timeout".into())) {
+            Ok(members) => return members.iter().map(|member| node(member, settings, patroni)).collect(),
+            Err(reason) => failures.push(format!("{url}: {reason}")),
+        }
+    }
+    vec![stand_in(cluster, settings, &failures)]
 }
 
 impl Known {

@@ -12,6 +12,8 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
+pub use members::patroni_members;
+
 use crate::base::limits::DISCOVERED_NODES_PER_CLUSTER;
 use crate::config::{Discovery, Node};
 use crate::engine::{Engine, NodeSnapshot};

@@ -80,7 +80,7 @@ impl Endpoint {
 }
 
 /// The files are read each time, so that their rotation needs no reload.
-async fn ask(url: Url, settings: Arc<Patroni>) -> Answer {
+pub async fn ask(url: Url, settings: Arc<Patroni>) -> Answer {
     let credentials = settings.credentials.clone();
     let client = tokio::task::spawn_blocking(move || Client::new(url, &credentials)).await;
     let client = client.map_err(|error| error.to_string())??;
