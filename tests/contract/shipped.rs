@@ -37,7 +37,7 @@ fn the_unit_the_chart_and_the_examples_pass_their_own_tools() {
 fn every_alert_links_to_a_dashboard_and_variables_that_exist() {
     let rules = std::fs::read_to_string(repository().join("alerts/pgxact.rules.yml")).unwrap();
     let rules = &yaml_rust2::YamlLoader::load_from_str(&rules).unwrap()[0]["groups"][0]["rules"];
-    let dashboards = dashboards::all();
+    let dashboards = lab::dashboards::all();
     for rule in rules.as_vec().unwrap().iter().filter(|rule| rule["alert"].as_str().is_some()) {
         let link = rule["annotations"]["dashboard_url"].as_str().unwrap().split_once("/d/").unwrap().1;
         let uid = link.split(['?', '{']).next().unwrap();
