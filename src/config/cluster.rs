@@ -11,7 +11,7 @@ use super::table::{self, Table};
 use super::{Cluster, Discovery, Node, discovery};
 use crate::base::label;
 use crate::base::limits::LABELS_PER_CLUSTER;
-use crate::pg::{Conninfo, Services, Target};
+use crate::pg::{self, Conninfo, Services, Target};
 
 /// A `dsn` and a `password_file`, either of which may be absent.
 #[derive(Clone, Default)]
@@ -26,7 +26,7 @@ pub struct Login {
 
 impl Login {
     pub fn read(table: &mut Table<'_>) -> Result<Login, String> {
-        let conninfo = table.take("dsn", |kind| Conninfo::parse(&table::string(kind)?))?;
+        let conninfo = table.take("dsn", |kind| pg::parse_single(&table::string(kind)?))?;
         let password_file = table.take("password_file", table::name)?;
         Ok(Login {
             given: conninfo.is_some(),

@@ -59,6 +59,7 @@ impl Layers {
             labels: Vec::new(),
             ignore_senders: Vec::new(),
             nodes: Vec::new(),
+            likely_twins: Vec::new(),
             discovery: None,
         };
         Ok((Layers(layered), cluster))

@@ -41,6 +41,8 @@ pub struct Cluster {
     pub thresholds: Thresholds,
     pub ignore_senders: Vec<WildMatch>,
     pub nodes: Vec<Node>,
+    /// Those of `nodes` that are watched only until they prove to be another node's server.
+    pub likely_twins: Vec<Arc<str>>,
     pub discovery: Option<Discovery>,
 }
 
@@ -97,6 +99,11 @@ impl Cluster {
     /// The longest that a working poller leaves between the ends of two polls. A login and a query each have a timeout.
     pub fn longest_poll_period(&self) -> Duration {
         self.poll_interval + 2 * self.poll_timeout
+    }
+
+    /// Whether its nodes can come or go without a reload.
+    pub fn has_changing_nodes(&self) -> bool {
+        self.discovery.is_some() || !self.likely_twins.is_empty()
     }
 
     /// Clear polls that end even a long streak.

@@ -1,8 +1,10 @@
 //! One cluster from `--dsn` or the environment, as psql would find it.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::{Cluster, Node};
+use crate::base::text;
 use crate::pg::{self, Conninfo, Host, Services, Target};
 use crate::system::file;
 
@@ -17,7 +19,7 @@ pub fn from_dsns(
     services: &Services,
 ) -> Result<Cluster, String> {
     let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
-    let parse = |dsns: &[String]| dsns.iter().map(|dsn| Conninfo::parse(dsn)).collect::<Vec<_>>();
+    let parse = |dsns: &[String]| dsns.iter().map(|dsn| pg::parse_single(dsn)).collect::<Vec<_>>();
     let (origin, dsns) = if !flags.is_empty() {
         ("--dsn", parse(flags))
     } else if let Some(dsn) = variable("PGXACT_DSN") {
@@ -36,17 +38,24 @@ pub fn from_dsns(
     };
 
     let environment = Conninfo::from_environment(variable);
-    let mut nodes: Vec<Node> = Vec::new();
+    let (mut nodes, mut likely_twins): (Vec<Node>, Vec<_>) = Default::default();
     for (dsn, number) in dsns.iter().zip(1..) {
         let fail =
             |cause| if dsns.len() > 1 { format!("{origin} {number}: {cause}") } else { format!("{origin}: {cause}") };
         let target = dsn.clone().and_then(|conninfo| complete(conninfo, &environment, services)).map_err(fail)?;
         if nodes.iter().any(|node| (&node.target.host, node.target.port) == (&target.host, target.port)) {
-            // postgres_exporter needs a string for each database of a server. We see them all through one.
-            if origin == "DATA_SOURCE_NAME" {
-                continue;
+            if origin != "DATA_SOURCE_NAME" {
+                return Err(fail("duplicate node: an earlier one has the same host and port".into()));
             }
-            return Err(fail("duplicate node: an earlier one has the same host and port".into()));
+            // postgres_exporter needs a string for each database of a server, and we see them all through one. But behind
+            // a pooler, each database can be a server of its own.
+            let name: Arc<str> = format!("{}/{}", target.default_name(), text::printable(&target.database)).into();
+            let is_repeated = |node: &Node| node.name == name || node.target == target;
+            if !nodes.iter().any(is_repeated) {
+                likely_twins.push(name.clone());
+                nodes.push(Node { name, target, replication_name: None });
+            }
+            continue;
         }
         let mut name = target.default_name();
         // Two loopback addresses, or two socket folders, would share this machine's name.
@@ -63,7 +72,12 @@ pub fn from_dsns(
         }
         nodes.push(Node { name: name.into(), target, replication_name: None });
     }
-    Ok(Cluster { name: name.map_or_else(|| nodes[0].name.clone(), Into::into), nodes, ..Cluster::default() })
+    Ok(Cluster {
+        name: name.map_or_else(|| nodes[0].name.clone(), Into::into),
+        nodes,
+        likely_twins,
+        ..Cluster::default()
+    })
 }
 
 /// In libpq's order: the string itself, then its service, then the variables.
@@ -81,7 +95,8 @@ fn from_parts(variable: &impl Fn(&str) -> Option<String>) -> Result<Option<(&'st
     let password = part(variable, "DATA_SOURCE_PASS", "DATA_SOURCE_PASS_FILE")?;
     let Some((origin, address)) = address else {
         // Going on to libpq's defaults would report on a server that was never meant.
-        return user.or(password).map_or(Ok(None), |(origin, _)| {
+        let names_a_server = ["PGHOST", "PGHOSTADDR", "PGSERVICE"].iter().any(|name| variable(name).is_some());
+        return user.or(password).filter(|_| !names_a_server).map_or(Ok(None), |(origin, _)| {
             Err(format!("{origin} is set, but no server is; set DATA_SOURCE_URI, as in db1:5432/postgres"))
         });
     };
@@ -105,7 +120,7 @@ fn part(
 ) -> Result<Option<(&'static str, String)>, String> {
     let Some(path) = variable(in_file) else { return Ok(variable(plain).map(|value| (plain, value))) };
     // The path is not shown, since a mix-up of the two variables would put the password there.
-    let text = file::read_text(Path::new(&path))
+    let content = file::read_text(Path::new(&path))
         .map_err(|error| format!("{in_file}: cannot read the file that it names: {error}"))?;
-    Ok(Some((in_file, text.trim().to_owned())))
+    Ok(Some((in_file, content.trim().to_owned())))
 }

@@ -1,6 +1,6 @@
 //! Keeps one poller running for each node that is configured or discovered.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -34,6 +34,8 @@ struct Watch {
     subscribers: SharedSubscribers,
     cell: ClusterCell,
     discoverer: Discoverer,
+    /// The likely twins that have proved to be so since the last reload.
+    twins: HashSet<Arc<str>>,
     pollers: HashMap<Arc<str>, Running>,
 }
 
@@ -55,6 +57,7 @@ impl Supervisor {
         for cluster in clusters {
             let mut watch = old.remove(&cluster.name).unwrap_or_else(|| Watch::new(cluster, self.subscribers.clone()));
             lock(&watch.engine).configure(cluster.clone());
+            watch.twins.clear();
             watch.reconcile(&self.fleet, &mut started);
             self.watches.insert(cluster.name.clone(), watch);
         }
@@ -70,7 +73,7 @@ impl Supervisor {
     /// How soon `tick` is due. Without discovery, the pace is that of systemd's watchdog.
     pub fn pause(&self) -> Duration {
         let configs = self.watches.values().map(|watch| lock(&watch.engine).config.clone());
-        let intervals = configs.filter(|cluster| cluster.discovery.is_some()).map(|cluster| cluster.poll_interval);
+        let intervals = configs.filter(|cluster| cluster.has_changing_nodes()).map(|cluster| cluster.poll_interval);
         intervals.fold(Duration::from_secs(2), Duration::min)
     }
 
@@ -78,7 +81,7 @@ impl Supervisor {
     pub fn tick(&mut self) {
         lock(&self.subscribers).expire(Instant::now());
         let mut started = 0;
-        for watch in self.watches.values_mut().filter(|watch| lock(&watch.engine).config.discovery.is_some()) {
+        for watch in self.watches.values_mut().filter(|watch| lock(&watch.engine).config.has_changing_nodes()) {
             watch.reconcile(&self.fleet, &mut started);
         }
         self.beat();
@@ -105,10 +108,9 @@ impl Supervisor {
 
     pub async fn stop(mut self) {
         for (cluster, watch) in &self.watches {
-            lock(&watch.engine)
-                .hand_over()
-                .into_iter()
-                .for_each(|incident| self.fleet.record(cluster, "", incident.into()));
+            for incident in lock(&watch.engine).hand_over() {
+                self.fleet.record(cluster, "", incident.into());
+            }
         }
         self.apply(&[]);
         tokio::time::sleep(FAREWELL).await;
@@ -122,6 +124,7 @@ impl Watch {
             engine: Arc::new(Mutex::new(Engine::new(cluster.clone()))),
             cell: Arc::new(ArcSwap::from_pointee(ClusterCells { config: cluster.clone(), nodes: Vec::new() })),
             discoverer: Discoverer::default(),
+            twins: HashSet::new(),
             pollers: HashMap::new(),
         }
     }
@@ -129,7 +132,11 @@ impl Watch {
     fn reconcile(&mut self, fleet: &Arc<Fleet>, started: &mut u32) {
         let mut engine = lock(&self.engine);
         let cluster = engine.config.clone();
-        let nodes = self.discoverer.nodes(&engine, Instant::now());
+        let mut nodes = self.discoverer.nodes(&engine, Instant::now());
+        let is_twin =
+            |name: &&Arc<str>| engine.nodes.index_of(name).is_some_and(|index| engine.nodes[index].twin_of.is_some());
+        self.twins.extend(cluster.likely_twins.iter().filter(is_twin).cloned());
+        nodes.retain(|node| !self.twins.contains(&node.name));
         for (node, event) in engine.set_nodes(&nodes, Now::read()) {
             fleet.record(&cluster.name, &node, event);
         }

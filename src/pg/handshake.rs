@@ -190,11 +190,14 @@ async fn encrypt(tcp: TcpStream, name: &str, target: &Target) -> Result<TlsStrea
         .map_err(|_| tls_failed(format!("{name} is not a name that a certificate can hold")))?;
     let stream = TlsConnector::from(config).connect(name, tcp).await.map_err(|error| {
         let hint = match error.kind() {
-            io::ErrorKind::InvalidData => "",
+            io::ErrorKind::InvalidData if !tls::is_not_tls(&error) => "",
             _ if target.tls.direct => "; sslnegotiation=direct needs PostgreSQL 17 or later, with ssl on",
             _ => "; see the server's log",
         };
-        Failure { try_other_way: tls::would_fail_in_libpq(&error), ..tls_failed(target.tls.explain(&error) + hint) }
+        Failure {
+            try_other_way: target.tls.would_fail_in_libpq(&error),
+            ..tls_failed(target.tls.explain(&error) + hint)
+        }
     })?;
     // Nothing else shows that this is not another service with the same certificate.
     if target.tls.direct && stream.get_ref().1.alpn_protocol() != Some(tls::ALPN) {

@@ -19,6 +19,18 @@ pub fn split_list(list: &str) -> Vec<String> {
     strings
 }
 
+/// Read as one string, a list would stand for its last server alone.
+pub fn parse_single(text: &str) -> Result<Conninfo, String> {
+    let names_a_server = |part: &&String| {
+        Conninfo::parse(part)
+            .is_ok_and(|part| ["host", "hostaddr", "port", "service"].iter().any(|key| part.get(key).is_some()))
+    };
+    if split_list(text).iter().filter(names_a_server).count() > 1 {
+        return Err("it lists several servers; give each one as a node of its own".into());
+    }
+    Conninfo::parse(text)
+}
+
 /// `text` runs from the start of one string to the end of the list.
 fn separates(text: &str, comma: usize) -> bool {
     let (before, after) = (text[..comma].trim_start(), &text[comma + 1..]);
@@ -61,6 +73,13 @@ fn is_in_password(text: &str, key: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_is_not_taken_for_one_string() {
+        let refused = ["host=a user=u,host=b user=u", "host=a password='x,host=b'", "host=a options=-cx=a,b"]
+            .map(|text| parse_single(text).is_err());
+        assert_eq!(refused, [true, false, false]);
+    }
 
     #[test]
     fn a_comma_separates_only_where_another_string_begins() {

@@ -17,7 +17,7 @@ mod tls;
 pub use connection::{Connection, QueryError};
 pub use conninfo::Conninfo;
 pub use handshake::Attempt;
-pub use list::split_list;
+pub use list::{parse_single, split_list};
 pub use refusal::{Failure, NodeState, ServerError};
 pub use route::Route;
 pub use row::{BadValue, Row};

@@ -130,6 +130,26 @@ impl Tls {
         pem::roots("sslrootcert", &root).map(Some)
     }
 
+    /// Only then may `prefer` go on in clear. After any other failure, OpenSSL might well have encrypted.
+    pub fn would_fail_in_libpq(&self, error: &io::Error) -> bool {
+        use AlertDescription::{CertificateExpired, CertificateRevoked, ProtocolVersion, UnknownCA};
+        use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer};
+
+        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(fault)) => {
+                matches!(
+                    fault,
+                    UnknownIssuer | Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
+                )
+            }
+            Some(rustls::Error::AlertReceived(alert)) => {
+                matches!(alert, UnknownCA | CertificateExpired | CertificateRevoked)
+                    || *alert == ProtocolVersion && !self.tls12
+            }
+            _ => false,
+        }
+    }
+
     pub fn explain(&self, error: &io::Error) -> String {
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => format!(
@@ -151,20 +171,9 @@ fn refuse_shared_key(key: &Path) -> Result<(), String> {
     }
 }
 
-/// Only then may `prefer` go on in clear. After any other failure, OpenSSL might well have encrypted.
-pub fn would_fail_in_libpq(error: &io::Error) -> bool {
-    use AlertDescription::{CertificateExpired, CertificateRevoked, UnknownCA};
-    use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer};
-
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(fault)) => {
-            matches!(fault, UnknownIssuer | Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. })
-        }
-        Some(rustls::Error::AlertReceived(alert)) => {
-            matches!(alert, UnknownCA | CertificateExpired | CertificateRevoked)
-        }
-        _ => false,
-    }
+/// The peer answered in some other protocol.
+pub fn is_not_tls(error: &io::Error) -> bool {
+    matches!(error.get_ref().and_then(|inner| inner.downcast_ref()), Some(rustls::Error::InvalidMessage(_)))
 }
 
 /// The server's certificate as `tls-server-end-point` binds to it, unless its signature has no hash that we know.

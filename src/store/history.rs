@@ -220,13 +220,14 @@ impl History {
 
     /// The ended ones, and any that a killed process left open.
     pub async fn episodes(&self, cluster: Option<&str>) -> Vec<Episode> {
-        let mut episodes = Vec::new();
-        for rank in [Rank::Critical, Rank::Warning, Rank::Minor] {
+        let of_rank = async |rank| {
             let query =
                 Query { cluster: cluster.map(String::from), rank: Some(rank), limit: EPISODES, ..Query::default() };
-            episodes.extend(self.select(&query, |recent| &recent.episodes).await.0);
-        }
-        episodes
+            self.select(&query, |recent| &recent.episodes).await.0
+        };
+        let (critical, warnings, minor) =
+            tokio::join!(of_rank(Rank::Critical), of_rank(Rank::Warning), of_rank(Rank::Minor));
+        critical.into_iter().chain(warnings).chain(minor).collect()
     }
 
     pub async fn incidents(&self, query: &Query) -> IncidentList {

@@ -9,8 +9,12 @@ use lab::{Authority, Exporter, Folder, Port, command, run, until};
 
 use crate::absent_node;
 
-const PROTECTED: [&str; 8] = [
+const PROTECTED: [&str; 12] = [
     "/",
+    "/incidents",
+    "/offenders",
+    "/api/v1/incidents",
+    "/api/v1/offenders",
     "/metrics",
     "/sd",
     "/api/v1/status",
@@ -176,6 +180,18 @@ fn versions_suites_and_curves_are_honoured() {
 }
 
 #[test]
+fn a_reload_cannot_take_away_the_only_login() {
+    let (folder, _, open) = inline_tls();
+    let closed =
+        format!("{open}  client_ca: {:?}\n  client_auth_type: RequireAndVerifyClientCert", folder.read("ca.crt"));
+    let node = Port::claim();
+    let exporter = start(folder, &closed, &node);
+    exporter.folder.write("web.yml", open);
+    exporter.until_logged("that takes a restart");
+    assert_eq!(over_tls(&exporter, &version::TLS13, ""), None);
+}
+
+#[test]
 fn only_clients_with_an_allowed_name_are_answered() {
     const NAMES: &str = "client_allowed_sans: [scraper, '::1', 10.0.0.1, a@example.com, 'spiffe://example.com/a']";
     const ALLOWED: &str = "dns ipv4 ipv6 email uri";
@@ -280,6 +296,10 @@ fn a_web_config_that_would_not_be_enforced_is_refused() {
         ("tls_server_config: {cert_file: ca.crt, key_file: -----BEGIN SECRET}", "PEM text goes in key"),
         (&format!("{tls}  cipher_suites: [SECRET]"), "cipher_suites: item 1 is unknown"),
         (&format!("{tls}  cipher_suites: [TLS_RSA_WITH_AES_128_CBC_SHA]\n  max_version: TLS12"), "none of them"),
+        (
+            &format!("{tls}  cipher_suites: [TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256]\n  max_version: TLS12"),
+            "kind of key",
+        ),
         (&format!("{tls}  curve_preferences: [CurveP521]"), "curve_preferences: none of them"),
         (&format!("{tls}  min_version: TLS13\n  max_version: TLS12"), "below min_version"),
         ("basic_auth_user: {}", "did you mean basic_auth_users?"),

@@ -500,19 +500,35 @@ fn postgres_exporters_variables_mean_the_same_here() {
     assert_eq!(ports(&[&plain[..], &[("DATA_SOURCE_NAME", &other.dsn())]].concat()), [other.port.number].into());
 
     let first = format!("{} user='{user}' password='{password}'", node.dsn());
-    let list = format!("{first},{}, {first} dbname=template1", other.dsn());
+    let list = format!("{first},{}", other.dsn());
     assert_eq!(ports(&[("DATA_SOURCE_NAME", &list)]), [node.port.number, other.port.number].into());
+    assert_eq!(ports(&[plain[1]]), [other.port.number].into(), "without a URI, PGHOST names the server");
+
+    // Two databases at one address are one node if they are one server, and two behind a proxy that leads to both.
+    let (third, databases) =
+        (Node::primary(newest()), |port: u16| format!("{0} port={port},{0} port={port} dbname=template1", other.dsn()));
+    let proxy = lab::Proxy::in_turn(&[&other, &third]);
+    for (port, nodes) in [(other.port.number, 1), (proxy.port.number, 2)] {
+        let mut daemon = command();
+        daemon.env("DATA_SOURCE_NAME", databases(port)).env("PGSSLMODE", "disable");
+        let exporter = Exporter::start(daemon, Folder::create());
+        exporter.until("its nodes", |metrics| {
+            let polls = metrics.select("polls_total");
+            polls.len() == nodes && polls.iter().all(|(_, polls)| *polls >= 4.0)
+        });
+    }
 
     let blank = file("blank", "");
     for (variable, cause) in [
         (plain[1], "DATA_SOURCE_USER is set, but no server is"),
         (plain[2], "DATA_SOURCE_PASS is set, but no server is"),
         (files[2], "DATA_SOURCE_PASS_FILE is set, but no server is"),
+        (("PGXACT_DSN", &list), "it lists several servers"),
         (("DATA_SOURCE_URI_FILE", &blank), "DATA_SOURCE_URI_FILE: it is empty"),
         (("DATA_SOURCE_PASS_FILE", "SECRET"), "DATA_SOURCE_PASS_FILE: cannot read"),
         (("DATA_SOURCE_URI", "127.0.0.1:x/postgres"), "DATA_SOURCE_URI: port is not"),
     ] {
-        let output = check(&[variable]);
+        let output = check(&[variable, ("PGHOST", "")]);
         assert!(output.code == 64 && output.stderr.contains(cause), "{output:?}");
     }
     let not_utf8 = OsStr::from_bytes(b"127.0.0.1:\xff");

@@ -33,6 +33,8 @@ pub struct WebConfig {
     pub tls: Option<Arc<ServerConfig>>,
     /// Names and bcrypt hashes.
     pub users: HashMap<String, String>,
+    /// Only clients with a certificate from its CA are answered.
+    verifies_clients: bool,
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub rate_limit: Option<RateLimit>,
 }
@@ -48,7 +50,9 @@ impl WebConfig {
 
     /// A file that a failed script left empty is valid, and would open the API to everyone.
     pub fn allows(&self, next: &WebConfig) -> Result<(), String> {
-        if self.tls.is_some() && next.tls.is_none() || !self.users.is_empty() && next.users.is_empty() {
+        let opens_up = !self.users.is_empty() && next.users.is_empty()
+            || self.verifies_clients && !next.verifies_clients && next.users.is_empty();
+        if self.tls.is_some() && next.tls.is_none() || opens_up {
             return Err("the web configuration would turn TLS or all logins off; that takes a restart".into());
         }
         Ok(())
@@ -66,6 +70,7 @@ fn read(path: &Path, named: &mut Vec<PathBuf>, notes: &RefCell<Vec<String>>) -> 
     }
     Ok(WebConfig {
         tls: tls::read(&top, path.parent().unwrap_or(Path::new("")), named)?.map(Arc::new),
+        verifies_clients: tls::verifies_clients(&top)?,
         users: users(top.get("basic_auth_users"))?,
         headers: headers(&http.section("headers", &HEADERS.map(|(name, _)| name))?)?,
         rate_limit: rate_limit(&top.section("rate_limit", &["interval", "burst"])?)?,

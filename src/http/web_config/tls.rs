@@ -54,6 +54,13 @@ pub fn read(top: &Section<'_>, folder: &Path, named: &mut Vec<PathBuf>) -> Resul
     choose_suites(&section, &mut provider)?;
     choose_curves(&section, &mut provider)?;
     let versions = versions(&section, &provider)?;
+    let algorithm = provider.key_provider.load_private_key(key.key()?).map(|key| key.algorithm());
+    let is_offered = |suite: &&SupportedCipherSuite| versions.contains(&suite.version());
+    if algorithm.is_ok_and(|key| {
+        !provider.cipher_suites.iter().filter(is_offered).any(|suite| suite.usable_for_signature_algorithm(key))
+    }) {
+        return Err(section.error("cipher_suites", "none of them fits the certificate's kind of key"));
+    }
     let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
         .with_protocol_versions(&versions)
         .map_err(|error| section.error("min_version", error))?
@@ -62,6 +69,10 @@ pub fn read(top: &Section<'_>, folder: &Path, named: &mut Vec<PathBuf>) -> Resul
         .map_err(|error| section.error("key_file", format_args!("cannot use the key with the certificate: {error}")))?;
     config.ignore_client_order = section.flag("prefer_server_cipher_suites")?.unwrap_or(false);
     Ok(Some(config))
+}
+
+pub fn verifies_clients(top: &Section<'_>) -> Result<bool, String> {
+    Ok(top.section("tls_server_config", &KEYS)?.text("client_auth_type")? == Some("RequireAndVerifyClientCert"))
 }
 
 /// From `KEY_file`, or else from `KEY` itself.

@@ -100,7 +100,7 @@ impl Axis {
 /// The least of 1, 2, 3 and so on, times a power of ten, that no value passes.
 fn round_top(values: impl Iterator<Item = f32>) -> f32 {
     let highest = values.fold(1.0, f32::max);
-    let unit = 10f32.powi(highest.log10() as i32);
+    let unit = 10u64.pow((highest as u64).ilog10()) as f32;
     (highest / unit).ceil() * unit
 }
 
