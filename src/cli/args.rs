@@ -226,7 +226,7 @@ fn period(text: &str) -> Result<Duration, String> {
 
 fn size(text: &str) -> Result<u64, String> {
     let bytes = text.parse::<bytesize::ByteSize>().map(|size| size.0).ok();
-    bytes.filter(|bytes| *bytes >= 1 << 20).ok_or_else(|| "expected a size of at least 1MiB, such as 256MiB".into())
+    bytes.filter(|bytes| *bytes >= 16 << 20).ok_or_else(|| "expected a size of at least 16MiB, such as 256MiB".into())
 }
 
 fn listen_address(text: &str) -> Result<String, String> {

@@ -76,10 +76,11 @@ impl Source {
         };
         let IncidentList { incidents, more, caveat } = all.with(critical);
         let OffenderList { offenders, suspects, caveat: of_offenders } = offenders;
-        let caveat = caveat.or(of_offenders);
+        // The offenders' caveat begins with the same words, if it has the same cause.
+        let caveat = of_offenders.or(caveat);
         // A daemon still has its memory. A file that cannot be read must not pass for a quiet day.
-        if let (Source::File(_), Some(problem)) = (self, &caveat) {
-            return Err(Error::System(problem.clone()));
+        if matches!(self, Source::File(history) if history.has_failed_a_read()) {
+            return Err(Error::System(caveat.unwrap_or_default()));
         }
         Ok(Period { cluster: question.cluster.clone(), since, until, incidents, more, offenders, suspects, caveat })
     }

@@ -21,6 +21,14 @@ pub fn charges(scene: &Scene<'_>) -> Vec<Charge> {
     if sample.is_primary() && sample.overflowed() == Some(true) {
         charges.extend(overflow(at));
     }
+    if sample.is_primary() && sample.overflow.is_ok() && sample.overflowed().is_none() {
+        charges.push(Charge {
+            offence: Offence::Overflow,
+            origin: Origin::other(),
+            certain: false,
+            culprits: Vec::new(),
+        });
+    }
     if sample.is_primary() && !sample.near_overflow.is_empty() {
         let backends = sample.near_overflow.iter().filter_map(|pid| sample.backend(*pid));
         let culprits = backends.map(|backend| Culprit::backend(node.name(), sample, backend));

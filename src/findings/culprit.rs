@@ -131,6 +131,14 @@ impl Culprit {
         if let (Some(own), Some(theirs)) = (&self.standby, &other.standby) {
             return own.eq_ignore_ascii_case(theirs);
         }
+        // A transaction keeps its XID when it is prepared, and a prepared one lives through a failover.
+        if self.xid.is_some()
+            && self.xid == other.xid
+            && self.cluster == other.cluster
+            && (self.gid.is_some() || other.gid.is_some())
+        {
+            return true;
+        }
         let process =
             |c: &Culprit| (c.pid, c.xact_start, c.xid.filter(|_| c.pid.is_none()), c.standby.is_some(), c.replay);
         (&self.cluster, &self.node, &self.slot, &self.subscription)
@@ -186,8 +194,9 @@ impl Culprit {
 
     /// Takes over a later sight of the same culprit, but keeps the statement that it was first seen with.
     pub fn update(&mut self, later: &Culprit) {
-        // A slot whose sender has gone keeps that sender's details.
+        // A slot whose sender has gone keeps that sender's details, and a prepared transaction its session's.
         if later.pid.is_none() && self.pid.is_some() {
+            self.gid.clone_from(&later.gid);
             return;
         }
         let (first, mut statements) = (self.query.take(), std::mem::take(&mut self.statements));

@@ -21,10 +21,12 @@ const BUSY: f32 = 1.0;
 pub struct Impact {
     pub transactions_per_second_before: Option<f32>,
     pub transactions_per_second_during: Option<f32>,
+    /// In the worst window of a slowdown.
+    pub transactions_per_second_lowest: Option<f32>,
     pub active_sessions_before: Option<f32>,
     pub active_sessions_during: Option<f32>,
     pub most_sessions_waiting: Option<u32>,
-    /// Throughput fell while more sessions were active. Otherwise a fall may only mean that less was asked.
+    /// Throughput fell while more sessions were active or waiting. Otherwise a fall may only mean that less was asked.
     pub slowdown: bool,
     /// Whatever happened to throughput was not this incident's doing, or cannot be told from another's.
     pub unrelated: bool,
@@ -60,28 +62,47 @@ fn steady_end(points: &[Point]) -> &[Point] {
     &points[earlier.len()..]
 }
 
+/// Of each stretch that fills a window.
+fn windows(points: &[Point]) -> impl Iterator<Item = &[Point]> {
+    let fills_one = |window: &&[Point]| window.iter().map(|point| point.seconds).sum::<f32>() >= WINDOW - 0.5;
+    (1..=points.len()).map(|end| last_window(&points[..end]).1).filter(fills_one)
+}
+
+/// `culprits` is how many of the active sessions may be the incident's own culprits, who suffer nothing.
+fn is_slower(before: &[Point], later: &[Point], culprits: usize) -> bool {
+    let fell = rate(before).zip(rate(later)).is_some_and(|(before, later)| before >= BUSY && later <= before * SLOWED);
+    let rose = |sessions: fn(&Point) -> Option<f32>| {
+        let means = mean(before, sessions).zip(mean(later, sessions));
+        means.is_some_and(|(before, later)| later - before >= culprits as f32 + 0.5)
+    };
+    // A pool whose every session was active already can only begin to wait.
+    fell && (rose(|point| point.active_sessions) || rose(|point| Some(point.waiting_sessions? as f32)))
+}
+
 impl Impact {
-    /// `culprits` is how many of the active sessions may be the incident's own culprits, who suffer nothing.
-    pub(super) fn of(points: &[Point], start: Timestamp, end: Timestamp, culprits: usize) -> Impact {
+    /// A mean can hide a cliff, so the worst window counts too if the incident `has_waits`: findings that consist of
+    /// waiting sessions. In any other, a dip of ten seconds may be anything.
+    pub(super) fn of(
+        points: &[Point],
+        (start, end): (Timestamp, Timestamp),
+        culprits: usize,
+        has_waits: bool,
+    ) -> Impact {
         let those = |test: &dyn Fn(&Point) -> bool| points.iter().copied().filter(test).collect::<Vec<_>>();
         let before = those(&|point| point.time < start);
         let before = steady_end(&before);
         let overlapping = those(&|point| point.time >= start && point.begins_after(end) < 0.0);
         let during = those(&|point| point.begins_after(start) >= REPORTING_DELAY && point.time < end);
-        let [rate_before, rate_during] = [before, &during].map(rate);
-        let [active_before, active_during] =
-            [before, &during].map(|points| mean(points, |point| point.active_sessions));
-        let fell =
-            rate_before.zip(rate_during).is_some_and(|(before, during)| before >= BUSY && during <= before * SLOWED);
-        let rose =
-            active_before.zip(active_during).is_some_and(|(before, during)| during - before >= culprits as f32 + 0.5);
+        let slow_windows = windows(&during).filter(|window| has_waits && is_slower(before, window, culprits));
+        let lowest = slow_windows.filter_map(rate).min_by(f32::total_cmp);
         Impact {
-            transactions_per_second_before: rate_before,
-            transactions_per_second_during: rate_during,
-            active_sessions_before: active_before,
-            active_sessions_during: active_during,
+            transactions_per_second_before: rate(before),
+            transactions_per_second_during: rate(&during),
+            transactions_per_second_lowest: lowest,
+            active_sessions_before: mean(before, |point| point.active_sessions),
+            active_sessions_during: mean(&during, |point| point.active_sessions),
             most_sessions_waiting: overlapping.iter().filter_map(|point| point.waiting_sessions).max(),
-            slowdown: fell && rose,
+            slowdown: is_slower(before, &during, culprits) || lowest.is_some(),
             unrelated: false,
         }
     }
@@ -94,7 +115,9 @@ impl Impact {
 
     /// Greater for the node that was hit harder.
     pub(super) fn weight(&self) -> (u32, Option<u32>) {
-        let rates = self.transactions_per_second_before.zip(self.transactions_per_second_during);
+        let rates = self
+            .transactions_per_second_before
+            .zip(self.transactions_per_second_lowest.or(self.transactions_per_second_during));
         let lost = rates.filter(|_| self.slowdown).map_or(0.0, |(before, during)| 100.0 * (1.0 - during / before));
         (lost as u32, self.most_sessions_waiting)
     }

@@ -13,6 +13,7 @@ const BEFORE: SignedDuration = SignedDuration::from_mins(5);
 pub(super) const AFTER: SignedDuration = SignedDuration::from_mins(2);
 /// Nodes whose figures are kept, until it is known which was hit hardest.
 const NODES_FOLLOWED: usize = 4;
+const HARMFUL_DEAD_ROWS: u64 = 1_000;
 
 #[derive(Clone, Debug)]
 pub struct Incident {
@@ -191,8 +192,12 @@ impl Incident {
             }
             _ => culprit.name(),
         };
+        // Another of its findings can have further roots, who had no part in this one.
+        let in_worst = |culprit: Culprit| {
+            Some(Culprit { certain: worst.roots().find(|root| root.is_same(&culprit))?.certain, ..culprit })
+        };
         let (certain, suspects): (Vec<_>, Vec<_>) =
-            self.culprits().into_iter().filter(|culprit| !culprit.is_link).partition(|culprit| culprit.certain);
+            self.culprits().into_iter().filter_map(in_worst).partition(|culprit| culprit.certain);
         let mut names: Vec<_> = Vec::new();
         certain.iter().map(name).for_each(|name| names.extend(Some(name).filter(|name| !names.contains(name))));
         let who = match (&names[..], &suspects[..]) {
@@ -216,13 +221,13 @@ impl Incident {
             .map(|own| own.node.as_str())
     }
 
-    /// Trouble with replication, or with our own polls, slows no query by itself.
+    /// Trouble with replication, or with our own polls, slows no query by itself. A pin does so only through dead rows.
     fn can_slow_a_server(&self) -> bool {
-        use Kind::{HorizonPinned, LongTransaction, OverflowRecurring, SubxactOverflow, WraparoundRisk};
-
         let mut kinds = self.findings.iter().filter_map(|own| Kind::named(&own.kind));
-        kinds.any(|kind| {
-            matches!(kind, SubxactOverflow | OverflowRecurring | HorizonPinned | LongTransaction | WraparoundRisk)
+        kinds.any(|kind| match kind {
+            Kind::SubxactOverflow | Kind::OverflowRecurring | Kind::WraparoundRisk => true,
+            Kind::HorizonPinned | Kind::LongTransaction => self.dead_rows >= Some(HARMFUL_DEAD_ROWS),
+            _ => false,
         })
     }
 
@@ -230,8 +235,10 @@ impl Incident {
     pub fn impact(&self) -> Option<(&str, Impact, &Timeline)> {
         // A culprit that is idle now may have been active for most of the time, so one always counts.
         let active = self.culprits().iter().filter(|culprit| culprit.state.as_deref() == Some("active")).count().max(1);
-        let of = |timeline: &Timeline| Impact::of(&timeline.0, self.start, self.end.unwrap_or(self.last_seen), active);
-        let is_ours = self.nodes_with_waits().next().is_some() || self.can_slow_a_server() && !self.overshadowed;
+        let (period, has_waits) =
+            ((self.start, self.end.unwrap_or(self.last_seen)), self.nodes_with_waits().next().is_some());
+        let of = |timeline: &Timeline| Impact::of(&timeline.0, period, active, has_waits);
+        let is_ours = has_waits || self.can_slow_a_server() && !self.overshadowed;
         let victims = self.findings.iter().filter_map(|own| own.victims).max().unwrap_or(0);
         let own = |timeline| if is_ours { of(timeline) } else { of(timeline).disowned(victims) };
         let all = self.timelines.iter().map(|(node, timeline)| (node.as_str(), own(timeline), timeline));

@@ -55,7 +55,8 @@ impl Origin {
 pub struct Charge {
     pub offence: Offence,
     pub origin: Origin,
-    /// Otherwise the origin is a suspect, and the same time is also charged to `other`.
+    /// Otherwise the origin is a suspect, and the same time is also charged to `other`. For `other` itself, it means
+    /// that the poll could not tell whether anyone did harm.
     pub certain: bool,
     /// Its transactions that the poll saw.
     pub culprits: Vec<Culprit>,

@@ -44,9 +44,15 @@ impl Impact {
     pub fn harm(&self) -> Vec<String> {
         let rates =
             self.transactions_per_second_before.zip(self.transactions_per_second_during).filter(|_| self.slowdown);
-        let fell = |(before, during)| {
+        let fell = |(before, during): (f32, f32)| {
             let node = self.node.as_deref().unwrap_or_default();
-            format!("Throughput on {node} fell from {} to {} transactions a second.", figure(before), figure(during))
+            let fell_to = |rate| {
+                format!("Throughput on {node} fell from {} to {} transactions a second", figure(before), figure(rate))
+            };
+            match self.transactions_per_second_lowest.filter(|lowest| *lowest < 0.8 * during) {
+                Some(lowest) => format!("{} at its worst, and averaged {}.", fell_to(lowest), figure(during)),
+                None => format!("{}.", fell_to(during)),
+            }
         };
         let waiting = self.most_sessions_waiting.filter(|count| *count > 0);
         let sentences = [
@@ -83,14 +89,14 @@ impl Impact {
     pub fn verdict(&self) -> &'static str {
         match self.transactions_per_second_before.zip(self.transactions_per_second_during) {
             _ if self.unrelated => {
-                "Any change in throughput is not put down to this incident: its kind slows no query, or another made sessions wait."
+                "Any change in throughput is not put down to this incident: nothing shows that it slowed a query, or another made sessions wait."
             }
-            _ if self.slowdown => "A slowdown: more sessions were active, and less got done.",
+            _ if self.slowdown => "A slowdown came with it: sessions piled up, and less got done.",
             Some((before, during)) if before >= 1.0 && during <= 0.8 * before => {
                 "Less got done, but sessions did not pile up, so there may only have been less to do."
             }
             Some((before, _)) if before < 1.0 => "There was hardly any throughput before it.",
-            Some(_) => "Throughput held.",
+            Some(_) => "On average, throughput held.",
             None => "Too little was measured to compare throughput.",
         }
     }

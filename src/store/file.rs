@@ -2,13 +2,11 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, SqlSafeStr, SqliteConnection};
@@ -19,10 +17,6 @@ const SUFFIXES: [&str; 3] = ["-wal", "-shm", ""];
 const DAMAGED: &str = "incidents.sqlite.damaged-";
 /// Each makes the next format of the one before.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/1_records.sql")];
-/// Rows are copied from a damaged file in runs of this many, and one by one where a run fails. The copying ends after this
-/// many runs in a row that gave nothing.
-const SALVAGE_RUN: i64 = 64;
-const FRUITLESS_RUNS: u32 = 200;
 
 #[derive(Debug)]
 pub enum Trouble {
@@ -75,7 +69,7 @@ impl From<MigrateError> for Trouble {
     }
 }
 
-fn path(folder: &Path, suffix: &str) -> PathBuf {
+pub fn path(folder: &Path, suffix: &str) -> PathBuf {
     folder.join(format!("{FILE}{suffix}"))
 }
 
@@ -90,7 +84,9 @@ fn open_private(path: &Path) -> io::Result<File> {
 /// The folder is this process's for as long as the file stays open.
 pub fn lock(folder: &Path) -> Result<File, Trouble> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let lock = open_private(&folder.join("lock"))?;
+    // On a read-only disk, it can still be locked.
+    let lock =
+        open_private(&folder.join("lock")).or_else(|error| File::open(folder.join("lock")).map_err(|_| error))?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),
         Err(TryLockError::WouldBlock) => {
@@ -130,8 +126,12 @@ pub async fn open_to_read(folder: &Path) -> Result<Option<SqliteConnection>, Tro
 
 /// The caller holds the lock, and no other connection.
 pub async fn open_to_write(folder: &Path) -> Result<SqliteConnection, Trouble> {
-    if !path(folder, "").exists() {
-        open_private(&path(folder, ""))?;
+    match path(folder, "").metadata() {
+        Ok(file) if file.len() == 0 => {
+            tracing::warn!(path = %folder.display(), "the store's file is empty, so its record begins anew")
+        }
+        Ok(_) => {}
+        Err(_) => drop(open_private(&path(folder, ""))?),
     }
     if let Some(reader) = open_to_read(folder).await? {
         reader.close().await?;
@@ -179,44 +179,4 @@ pub fn set_aside(folder: &Path) -> io::Result<PathBuf> {
         fs::rename(path(folder, suffix), folder.join(format!("{name}{suffix}")))?;
     }
     Ok(folder.join(name))
-}
-
-/// Copies the rows that can still be read, and returns how many.
-pub async fn salvage(connection: &mut SqliteConnection, damaged: &Path) -> u64 {
-    let uri = format!("file:{}?mode=ro", percent_encode(damaged.as_os_str().as_bytes(), NON_ALPHANUMERIC));
-    // This lets SQLite read a file that is shorter than its header says.
-    let _ = sqlx::query("PRAGMA writable_schema = ON").execute(&mut *connection).await;
-    let (mut copied, mut fruitless, mut next) = (0, 0, 0);
-    if sqlx::query("ATTACH ? AS damaged").bind(uri).execute(&mut *connection).await.is_ok() {
-        while fruitless < FRUITLESS_RUNS {
-            // Rows that have been pruned leave long gaps.
-            let first = sqlx::query_scalar::<_, i64>(
-                "SELECT rowid FROM damaged.records WHERE rowid >= ? ORDER BY rowid LIMIT 1",
-            );
-            let from = match first.bind(next).fetch_optional(&mut *connection).await {
-                Ok(None) => break,
-                Ok(Some(first)) => first.max(next),
-                Err(_) => next,
-            };
-            next = from.saturating_add(SALVAGE_RUN);
-            let mut run = copy(connection, from, next).await;
-            if run.is_none() {
-                for row in from..next {
-                    *run.get_or_insert(0) += copy(connection, row, row + 1).await.unwrap_or(0);
-                }
-            }
-            copied += run.unwrap_or(0);
-            fruitless = if run == Some(0) { fruitless + 1 } else { 0 };
-        }
-        let _ = sqlx::query("DETACH damaged").execute(&mut *connection).await;
-    }
-    let _ = sqlx::query("PRAGMA writable_schema = OFF").execute(&mut *connection).await;
-    copied
-}
-
-async fn copy(connection: &mut SqliteConnection, from: i64, to: i64) -> Option<u64> {
-    let copy = sqlx::query(
-        "INSERT OR IGNORE INTO main.records SELECT * FROM damaged.records WHERE rowid >= ? AND rowid < ? AND json_valid(document)",
-    );
-    Some(copy.bind(from).bind(to).execute(connection).await.ok()?.rows_affected())
 }

@@ -61,6 +61,9 @@ pub struct History {
     damage: Mutex<Option<String>>,
     /// The writer has found the file to be ours, and sound.
     pub(super) is_readable: AtomicBool,
+    /// As of the last read.
+    has_damaged_files: Arc<AtomicBool>,
+    has_failed_a_read: AtomicBool,
     readers: Arc<Semaphore>,
 }
 
@@ -104,11 +107,23 @@ impl History {
     pub fn new(folder: Option<PathBuf>, retention: Option<Duration>) -> (Arc<History>, Recorder) {
         let ((queue, entries), dropped) = (mpsc::channel(QUEUED_ENTRIES), Arc::<AtomicU64>::default());
         let recorder = Recorder { queue, dropped: dropped.clone(), is_stored: folder.is_some() };
-        let (condition, logged, damage, is_readable) = Default::default();
+        let (condition, logged, damage, is_readable, has_damaged_files, has_failed_a_read) = Default::default();
         let (memory, readers) = (Mutex::new((Recent::default(), entries)), Arc::new(Semaphore::new(READERS)));
         let began = Timestamp::now();
-        let history =
-            History { memory, dropped, began, folder, retention, condition, logged, damage, is_readable, readers };
+        let history = History {
+            memory,
+            dropped,
+            began,
+            folder,
+            retention,
+            condition,
+            logged,
+            damage,
+            is_readable,
+            has_damaged_files,
+            has_failed_a_read,
+            readers,
+        };
         (Arc::new(history), recorder)
     }
 
@@ -179,11 +194,12 @@ impl History {
                 text::time(self.began)
             ));
         };
-        let readers = self.readers.clone();
+        let (readers, has_damaged_files) = (self.readers.clone(), self.has_damaged_files.clone());
         let attempt = async {
             let turn = readers.acquire_owned().await.ok()?;
             // On a thread of its own, which keeps its turn for as long as the disk keeps it waiting.
             let (runtime, work) = (tokio::runtime::Handle::current(), async move {
+                has_damaged_files.store(file::damaged_files(&folder) > Some(0), Ordering::Relaxed);
                 let Some(mut connection) = file::open_to_read(&folder).await? else { return Ok(T::default()) };
                 let answer = question(&mut connection).await;
                 let _ = connection.close().await;
@@ -195,6 +211,7 @@ impl History {
         let was_readable = self.is_readable.load(Ordering::Relaxed);
         let answer = tokio::time::timeout(READ_TIMEOUT, attempt).await.ok().flatten();
         answer.unwrap_or_else(|| Err(Trouble::Failed("it gave no answer in time".into()))).map_err(|trouble| {
+            self.has_failed_a_read.store(true, Ordering::Relaxed);
             if matches!(trouble, Trouble::Damaged(_)) && was_readable && self.is_readable.load(Ordering::Relaxed) {
                 *lock(&self.damage) = Some(trouble.reason().into());
             }
@@ -207,7 +224,9 @@ impl History {
         let own = query.clone();
         let stored =
             self.read(move |connection| Box::pin(async move { reader::select::<T>(connection, &own).await })).await;
-        let caveat = stored.as_ref().err().cloned();
+        let lost = || "A damaged file has been set aside, so records from before that may be missing.".into();
+        let caveat =
+            stored.as_ref().err().cloned().or_else(|| self.has_damaged_files.load(Ordering::Relaxed).then(lost));
         let recent = self.recent();
         let stored = stored.into_iter().flatten().filter(|(key, _)| shelf(&recent).get(key).is_none());
         let mut records: Vec<_> = stored.chain(shelf(&recent).select(query)).map(|(_, record)| record).collect();
@@ -268,6 +287,10 @@ impl History {
         let cut = hours.last().filter(|_| hours.len() == TOTALS_READ).map(|oldest| text::time(oldest.first_seen));
         let cut = cut.map(|time| format!("There is too much to add up, so this begins at {time}."));
         OffenderList::of(&hours, query.limit, caveat.or(cut))
+    }
+
+    pub fn has_failed_a_read(&self) -> bool {
+        self.has_failed_a_read.load(Ordering::Relaxed)
     }
 
     /// Whether the file can be read at all, for a command that has nothing else.

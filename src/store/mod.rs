@@ -9,6 +9,7 @@ mod prune;
 mod reader;
 mod recent;
 mod record;
+mod salvage;
 #[cfg(test)]
 mod tests;
 mod writer;

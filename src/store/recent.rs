@@ -143,7 +143,7 @@ impl Recent {
         let (began, kind) = (self.hour_began.as_microsecond(), charge.kind.to_string());
         let key = |place: &dyn std::fmt::Display| format!("{began}/{kind}/{place}/{}", charge.cluster);
         if charge.is_other() {
-            return self.add_to_total(key(&"other"), &charge);
+            return self.add_to_total(key(&if charge.certain { "other" } else { "unjudged" }), &charge);
         }
         let weights = self.places.entry((charge.cluster.clone(), kind.clone())).or_default();
         let is_its =

@@ -17,6 +17,7 @@ use super::file::{self, Trouble};
 use super::history::History;
 use super::recent::Backlog;
 use super::record::Header;
+use super::salvage::salvage;
 use super::{Rank, Record, prune, reader};
 use crate::base::limits::TIMELINE_POINTS;
 use crate::wire::{Episode, Incident, Offender};
@@ -135,17 +136,28 @@ impl Writer {
         if self.lock.is_none() {
             self.lock = Some(file::lock(&folder)?);
         }
+        // Before any write, since the disk may allow none.
+        if let Some(notices) = self.notices.as_ref().filter(|_| file::identity(&folder).is_some())
+            && let Some(mut connection) = file::open_to_read(&folder).await?
+        {
+            let open = reader::open_incidents(&mut connection).await;
+            let _ = connection.close().await;
+            let _ = notices.send(Notice::Opened(open?));
+            self.notices = None;
+        }
         let (connection, _) = match &mut self.open {
             Some(open) => open,
             closed => closed.insert((file::open_to_write(&folder).await?, file::identity(&folder))),
         };
         if let Some(damaged) = self.to_salvage.take() {
-            let records = file::salvage(connection, &damaged).await;
+            let records = salvage(connection, &damaged).await;
             tracing::info!(records, "what could be read of the damaged store has been copied");
         }
         if let Some(notices) = &self.notices {
             let _ = notices.send(Notice::Opened(reader::open_incidents(connection).await?));
             self.notices = None;
+        }
+        if !self.history.is_readable.load(Ordering::Relaxed) {
             file::check(connection).await?;
         }
         self.history.is_readable.store(true, Ordering::Relaxed);

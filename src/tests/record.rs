@@ -8,6 +8,7 @@ use super::*;
 use crate::base::limits::{OFFENDERS_PER_HOUR, OPEN_INCIDENTS_PER_CLUSTER, TIMELINE_POINTS};
 use crate::render::markdown;
 use crate::render::page::{self, Frame};
+use crate::sample::activity::Prepared;
 use crate::sample::locks::Blocker;
 use crate::sample::xid_status::Outcome;
 use crate::wire::{Incident, Offender, Overview};
@@ -134,6 +135,49 @@ fn an_incident_is_not_charged_with_what_another_did_meanwhile() {
 }
 
 #[test]
+fn a_full_pool_that_begins_to_wait_is_a_slowdown_though_a_burst_hides_it_in_the_mean() {
+    let mut replay = Replay::new();
+    replay.load(30, 100, 5).overflow(7).load(40, 1_000, 5).queue_behind(7);
+    let impact = replay.load(40, 0, 0).only_incident().impact;
+    assert!(impact.slowdown && impact.transactions_per_second_during > impact.transactions_per_second_before);
+    assert!(
+        impact.harm()[0].starts_with("Throughput on primary fell from 100 to 0 transactions a second at its worst")
+    );
+}
+
+#[test]
+fn a_title_names_only_the_roots_of_the_finding_that_it_names() {
+    let mut replay = Replay::new();
+    replay.overflow(7).polls(1).writer(8);
+    let incident = replay.polls(3_610).only_incident();
+    assert_eq!(culprits(&incident), [(7, true), (8, true)]);
+    assert_eq!(incident.title, "Subtransaction overflow on primary, caused by application \"app7\"");
+}
+
+#[test]
+fn a_transaction_that_is_prepared_and_lives_through_a_failover_stays_one_culprit() {
+    let mut replay = Replay::new();
+    replay.add_standby("standby").on("primary").overflow(7).polls(40).backends().clear();
+    let (xid, prepared_at) = (Xid(1_000), replay.now.wall);
+    let prepared = vec![Prepared { xid, gid: b"g".into(), prepared_at, user: server::USER, database: DATABASE }];
+    replay.sample.prepared = Ok(prepared.clone());
+    replay.polls(5).refuse(NodeState::Unreachable).polls(5).on("standby").promote().verdict(Verdict::Each(vec![xid]));
+    replay.sample.prepared = Ok(prepared);
+    let incident = replay.polls(70).only_incident();
+    assert_eq!((incident.findings.len(), incident.culprits.len()), (2, 1));
+    assert_eq!(incident.culprits[0].gid.as_deref(), Some("g"));
+}
+
+#[test]
+fn time_that_could_not_be_judged_is_not_shown_as_a_quiet_one() {
+    let mut replay = Replay::new();
+    let list = replay.verdict(Verdict::Inconclusive).polls(20).offenders();
+    assert!(
+        list.offenders.is_empty() && list.suspects.is_empty() && list.caveat.unwrap().contains("For 20s, an overflow")
+    );
+}
+
+#[test]
 fn what_nobody_measured_is_unknown_and_a_long_timeline_stays_bounded() {
     let mut replay = Replay::new();
     replay.overflow(7).load(600, 100, 1).failures(60, NodeState::Unreachable).load(3_000, 100, 1);
@@ -151,7 +195,9 @@ fn what_nobody_measured_is_unknown_and_a_long_timeline_stays_bounded() {
 fn a_timeline_begins_five_minutes_before_a_transaction_that_took_an_hour_to_matter() {
     let mut replay = Replay::new();
     replay.load(900, 500, 1).writer(7);
-    let incident = replay.load(3_610, 100, 9).only_incident();
+    assert!(replay.load(3_610, 100, 9).only_incident().impact.unrelated, "without dead rows, a pin slows nothing");
+    replay.counters().changed_rows.as_mut().unwrap()[0].1 += 5_000;
+    let incident = replay.load(2, 100, 9).only_incident();
     let first = incident.timeline.unwrap()[0];
     assert!((300.0..700.0).contains(&(incident.start.duration_since(first.time).as_secs_f32() + first.seconds)));
     assert_eq!((incident.impact.transactions_per_second_before, incident.impact.slowdown), (Some(500.0), true));

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Word;
 use crate::base::limits::DETAILS_PER_OFFENDER;
 use crate::base::statement::{Tags, framework, shape};
+use crate::base::text;
 use crate::findings::{Charge, Culprit, Offence};
 
 /// `/api/v1/offenders`.
@@ -170,6 +171,14 @@ impl OffenderList {
             totals.entry(hour.identity()).and_modify(|total| total.add(hour)).or_insert_with(|| hour.clone());
         }
         let (mut offenders, mut suspects): (Vec<_>, Vec<_>) = totals.into_values().partition(|total| total.certain);
+        let unjudged: f64 = suspects.extract_if(.., |total| total.is_other()).map(|total| total.seconds).sum();
+        let blind = (unjudged >= 1.0).then(|| {
+            format!(
+                "For {}, an overflow could be neither proved nor ruled out, so nobody was charged.",
+                text::seconds(unjudged)
+            )
+        });
+        let caveat = caveat.into_iter().chain(blind).reduce(|first, second| format!("{first} {second}"));
         for list in [&mut offenders, &mut suspects] {
             list.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
             list.truncate(most);

@@ -10,7 +10,8 @@ use crate::absent_node;
 /// What systemd would run for each line with this key. `args` is `ARGS` in `/etc/default`.
 fn unit_commands(key: &str, root: &Folder, args: &str) -> Vec<Command> {
     let unit = std::fs::read_to_string(lab::repository().join("deploy/debian/pgxact-exporter.service")).unwrap();
-    let mut unit = unit.replace("$ARGS", args);
+    let storage = unit.lines().find_map(|line| line.strip_prefix("Environment=STORAGE=")).unwrap();
+    let mut unit = unit.replace("$ARGS", args).replace("$STORAGE", storage);
     for folder in ["/etc/", "/run/", "/var/"] {
         unit = unit.replace(folder, &format!("{}{folder}", root.path().display()));
     }

@@ -174,15 +174,17 @@ fn a_damaged_file_is_set_aside_whole_and_what_memory_had_is_stored_again() {
     let primary = Node::primary(newest());
     let mut exporter = Exporter::storing(&config(&primary));
     let (folder, file) = (exporter.folder.join("store"), exporter.folder.join("store/incidents.sqlite"));
-    incident(&primary, &exporter);
+    let first = incident(&primary, &exporter);
     exporter.process.end_with(Signal::SIGTERM);
-    fs::File::options().write(true).open(&file).unwrap().write_all_at(b"no longer a database", 0).unwrap();
+    fs::File::options().write(true).open(&file).unwrap().write_all_at(&[0xab; 4_096], 0).unwrap();
     let (damaged, report) = (fs::read(&file).unwrap(), run(&["report", "--storage.path", folder.to_str().unwrap()]));
     assert!(report.code == 1 && report.stdout.is_empty() && report.stderr.contains("not a database"), "{report:?}");
     exporter.start_again();
     exporter.until_value("store_damaged_files", 1.0);
     exporter.until_logged("the store was damaged, and has been set aside");
     assert_eq!(contents(&folder).values().filter(|bytes| **bytes == damaged).count(), 1);
+    until_stored(&folder, &first);
+    assert!(exporter.json("/api/v1/incidents")["caveat"].to_string().contains("damaged"));
 
     // While it runs. A reader is the first to notice.
     let second = incident(&primary, &exporter);

@@ -7,8 +7,14 @@ import django
 from django.conf import settings
 from django.db import connection, transaction
 
-database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "USER": "app"}
-settings.configure(DATABASES={"default": {**database, "HOST": sys.argv[1], "PORT": sys.argv[2]}})
+database = {
+    "ENGINE": "django.db.backends.postgresql",
+    "NAME": "postgres",
+    "USER": "app",
+}
+settings.configure(
+    DATABASES={"default": {**database, "HOST": sys.argv[1], "PORT": sys.argv[2]}}
+)
 django.setup()
 
 for _ in range(200):

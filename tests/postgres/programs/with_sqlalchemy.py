@@ -6,7 +6,9 @@ import time
 from sqlalchemy import create_engine, text
 
 engine = create_engine(f"postgresql+psycopg://app@{sys.argv[1]}:{sys.argv[2]}/postgres")
-insert = text(f"INSERT INTO elsewhere SELECT :row WHERE '{'x' * 600}' <> '' /*controller='import',route='upload'*/")
+insert = text(
+    f"INSERT INTO elsewhere SELECT :row WHERE '{'x' * 600}' <> '' /*controller='import',route='upload'*/"
+)
 
 for _ in range(200):
     with engine.begin() as connection:
