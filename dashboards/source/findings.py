@@ -30,7 +30,8 @@ def _whose(scope: Scope, of_kinds: str) -> str:
     )
 
 
-def table(scope: Scope, kinds: str = "") -> Json:
+def table(scope: Scope, kinds: str = "", called: str = "finding") -> Json:
+    """`called` names a finding of these kinds, so that an empty table denies no other."""
     of_kinds = q.one_of("kind", kinds)
     active = q.group(scope("finding", of_kinds), FINDING)
     gone = q.group(f"{q.seen(scope)} unless on ({NODE}) {scope('up')}")
@@ -50,6 +51,7 @@ def table(scope: Scope, kinds: str = "") -> Json:
     def figure(metric: str) -> str:
         return f"{q.highest(scope(metric, of_kinds), FINDING)} and {active}"
 
+    subjects = words.SUBJECTS if scope == cluster else words.SHORT_SUBJECTS
     place: list[Column] = [Label("Node", "pg_node")]
     if scope == cluster:
         place.append(Hidden("pg_cluster"))
@@ -70,7 +72,7 @@ def table(scope: Scope, kinds: str = "") -> Json:
                 codes=verdicts.VERDICTS,
             ),
             FINDING_COLUMN,
-            Label("Subject", "subject_text", words=words.SUBJECTS),
+            Label("Subject", "subject_text", words=subjects),
             Hidden("subject"),
             *place,
             Label("Whose", "who", 360 if scope == cluster else 290),
@@ -81,7 +83,7 @@ def table(scope: Scope, kinds: str = "") -> Json:
         ],
         rows=f"{active} or {gone}",
         worst_first=["Severity", "For"],
-        empty="No finding is reported. The tiles above say whether that means healthy.",
+        empty=f"No {called} is reported. The tiles above say whether that means healthy.",
     )
 
 

@@ -53,11 +53,15 @@ def _tile(kind: str) -> Json:
 
 
 def _unseen_tile() -> Json:
-    answers = q.first_of((0, f"{fleet('up')} == 1"), (1, q.seen(fleet)))
+    unreadable = fleet(
+        "signal_status", 'signal=~"sessions|subxact|horizon"', 'status=~"denied|failed"'
+    )
+    sees = f"{fleet('up')} == 1 unless ignoring (signal, status) {unreadable}"
+    answers = q.first_of((0, sees), (1, q.seen(fleet)))
     return g.stat(
         "Unseen nodes",
-        "Nodes that give no sample at the end of the time range. Nobody is charged on "
-        "a node while it is unseen.",
+        "Nodes that give no sample at the end of the time range, or whose sessions, "
+        "overflow or horizon cannot be read. Harm that is not seen is charged to nobody.",
         f"sum({answers})",
         steps={0: GREY, 1: UNKNOWN},
     )

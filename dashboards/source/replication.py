@@ -316,7 +316,7 @@ def _subscriptions(page: g.Layout) -> None:
 def build() -> Json:
     page = g.Layout()
     _tiles(page)
-    page.line(shared.FINDINGS, findings.table(cluster, KINDS))
+    page.line(shared.FINDINGS, findings.table(cluster, KINDS, "replication finding"))
     _cost(page)
     page.line(8, _senders_table())
     page.line(8, _nodes_table())

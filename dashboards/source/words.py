@@ -39,6 +39,15 @@ COUNTERS: Words = {
 SIGNALS: Words = {"subxact": "overflow", "slru": "SLRU"}
 # Any other subject is already a word, or is the name of a sender or a subscription.
 SUBJECTS: Words = {**HOLDERS, **CACHES, **COUNTERS, **SIGNALS}
+# For Fleet, whose column has room for 16 characters in a window of 1366 pixels.
+SHORT_SUBJECTS: Words = {
+    **SUBJECTS,
+    "prepared": "prepared",
+    "slot_catalog": "slot (catalogs)",
+    "multixact_member": "MXID members",
+    "multixact_members": "MXID members",
+    "commit_timestamp": "commit times",
+}
 
 SESSIONS: Words = {
     "active": "Active",
