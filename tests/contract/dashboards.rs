@@ -462,3 +462,12 @@ fn offenders_are_charged_what_they_did_within_the_time_range() {
         scene.assert_gives(&total, seconds.map(|seconds| ("", seconds)).as_slice());
     }
 }
+
+#[test]
+fn a_view_that_leaves_something_out_does_not_deny_it() {
+    let scene = Scene::healthy().with("signal_status", "a", "signal='sessions', status='denied'", "1x10");
+    scene.assert_gives(query(&panel("offenders", "Unseen nodes"), 0), &[("", 1.0)]);
+    assert!(text(&findings("replication")["fieldConfig"]["defaults"]["noValue"]).starts_with("No replication finding"));
+    let subjects = mappings(&findings("fleet"), "Subject").clone();
+    assert!(subjects.values().all(|shown| text(&shown["text"]).len() <= 16), "{subjects:#?}");
+}
