@@ -207,7 +207,7 @@ fn no_fault_brings_a_failed_scrape_a_false_all_clear_or_a_pile_of_backends() {
     let (primary, bystander) = (Node::primary(newest()), Node::primary(lab::majors()[0]));
     let _standing = bystander.overflow();
     let exporter =
-        Exporter::with_config(&format!("[thresholds]\noverflow_warn_after = '0s'\n{}", bystander_cluster(&bystander)));
+        Exporter::storing(&format!("[thresholds]\noverflow_warn_after = '0s'\n{}", bystander_cluster(&bystander)));
     exporter.finding("subxact_overflow");
     let (tally, done) = (Mutex::default(), AtomicBool::new(false));
     let (standby, proxy) = (primary.standby("standby"), Proxy::to(&primary));

@@ -47,6 +47,7 @@ SHORT_SUBJECTS: Words = {
     "multixact_member": "MXID members",
     "multixact_members": "MXID members",
     "commit_timestamp": "commit times",
+    "multixact_offset": "MXID offsets",
 }
 
 SESSIONS: Words = {

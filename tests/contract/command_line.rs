@@ -110,8 +110,10 @@ fn systemd_is_told_of_readiness_health_and_the_stop() {
 #[test]
 fn check_fits_a_narrow_terminal_and_says_that_a_dead_node_cannot_be_polled() {
     let node = lab::Port::claim();
-    let check =
-        format!("stty cols 60; '{}' check --for 0s --dsn 'host=127.0.0.1 port={node}'", lab::binary().display());
+    let check = format!(
+        "stty rows 24 cols 60; '{}' check --for 0s --dsn 'host=127.0.0.1 port={node}'",
+        lab::binary().display()
+    );
     let mut in_a_terminal = std::process::Command::new("script");
     let output =
         lab::Output::of(in_a_terminal.args(["-qec", &check, "/dev/null"]).env("NO_COLOR", "1").env("TERM", "dumb"));

@@ -21,8 +21,17 @@ fn watch_through(proxy: &Proxy, nodes: &[&Node], settings: &str) -> Exporter {
 fn assert_becomes(exporter: &Exporter, node: &str, state: &str) -> Metrics {
     let metrics = exporter.until_present(&format!("node_state pg_node={node} state={state}"));
     assert_eq!(metrics.value(&format!("up pg_node={node}")), 0.0);
-    let own =
-        ["up", "node_state", "signal_status", "undecided", "last_success", "poll", "finding", "subxact_overflow_"];
+    let own = [
+        "up",
+        "node_state",
+        "signal_status",
+        "undecided",
+        "last_success",
+        "poll",
+        "finding",
+        "subxact_overflow_",
+        "offender",
+    ];
     for (name, ..) in
         metrics.series.iter().filter(|(_, labels, _)| labels.get("pg_node").is_some_and(|own| own == node))
     {
