@@ -72,12 +72,7 @@ pub fn serve(
         let _inside = runtime.enter();
         tokio::net::TcpListener::from_std(listener)?
     };
-    runtime.spawn(async move {
-        loop {
-            history.tend();
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    });
+    runtime.spawn(history.tend());
     std::thread::Builder::new()
         .name("http".into())
         .spawn(move || runtime.block_on(accept(listener, router, fleet, web)))?;

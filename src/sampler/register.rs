@@ -30,7 +30,8 @@ const PUBLISHING_DELAY: SignedDuration = SignedDuration::from_millis(50);
 
 struct Entry {
     session: Session,
-    row: Option<Backend>,
+    /// Boxed, since every poll moves every entry.
+    row: Option<Box<Backend>>,
     /// The poll that read the row.
     read_in: u64,
     /// The poll since which the row is missing, or is of an earlier statement or state.
@@ -64,7 +65,7 @@ impl Entry {
     }
 
     fn is(&self, test: impl Fn(&Backend) -> bool) -> bool {
-        self.row.as_ref().is_some_and(test)
+        self.row.as_deref().is_some_and(test)
     }
 }
 
@@ -127,7 +128,7 @@ impl Register {
             self.entries.clear();
             self.first_poll = self.poll;
         }
-        let (mut old, poll) = (std::mem::take(&mut self.entries), self.poll);
+        let (mut old, poll) = (std::mem::replace(&mut self.entries, HashMap::with_capacity(sessions.len())), self.poll);
         let has_ended = |row: &Backend| row.xid.zip(xids).is_some_and(|(xid, xids)| !xids.is_running(xid));
         for session in sessions {
             let is_same_transaction = |entry: &Entry| match (entry.session.begun, session.begun) {
@@ -157,7 +158,9 @@ impl Register {
         asked.iter().filter(|pid| !answered.contains(pid)).for_each(|pid| drop(self.entries.remove(pid)));
         for row in rows {
             match self.entries.get_mut(&row.pid) {
-                Some(entry) => (entry.row, entry.read_in, entry.outdated_since) = (Some(row), self.poll, None),
+                Some(entry) => {
+                    (entry.row, entry.read_in, entry.outdated_since) = (Some(Box::new(row)), self.poll, None)
+                }
                 None => self.others.push(row),
             }
         }
@@ -197,7 +200,7 @@ impl Register {
 
     pub fn backends(&self) -> Vec<Backend> {
         let current = |entry: &Entry| {
-            let mut row = entry.row.clone()?;
+            let mut row = entry.row.as_deref()?.clone();
             if entry.read_in < self.poll && entry.session.begun != Begun::Unknown {
                 row.wait_event = entry.session.wait_event.to_string();
                 let is_idle = entry.session.state == SessionState::IdleInTransaction && !entry.is(is_copying);

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use sqlx::{Connection, SqliteConnection};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::file::{self, Trouble};
@@ -36,6 +36,7 @@ const TOTALS_READ: usize = 50_000;
 pub struct Recorder {
     queue: mpsc::Sender<Entry>,
     dropped: Arc<AtomicU64>,
+    has_entries: Arc<Notify>,
     pub is_stored: bool,
 }
 
@@ -44,6 +45,7 @@ impl Recorder {
         if self.queue.try_send(entry).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
+        self.has_entries.notify_one();
     }
 }
 
@@ -51,6 +53,7 @@ impl Recorder {
 pub struct History {
     memory: Mutex<(Recent, mpsc::Receiver<Entry>)>,
     dropped: Arc<AtomicU64>,
+    has_entries: Arc<Notify>,
     began: Timestamp,
     folder: Option<PathBuf>,
     retention: Option<Duration>,
@@ -106,13 +109,16 @@ impl Writing {
 impl History {
     pub fn new(folder: Option<PathBuf>, retention: Option<Duration>) -> (Arc<History>, Recorder) {
         let ((queue, entries), dropped) = (mpsc::channel(QUEUED_ENTRIES), Arc::<AtomicU64>::default());
-        let recorder = Recorder { queue, dropped: dropped.clone(), is_stored: folder.is_some() };
+        let has_entries = Arc::<Notify>::default();
+        let recorder =
+            Recorder { queue, dropped: dropped.clone(), has_entries: has_entries.clone(), is_stored: folder.is_some() };
         let (condition, logged, damage, is_readable, has_damaged_files, has_failed_a_read) = Default::default();
         let (memory, readers) = (Mutex::new((Recent::default(), entries)), Arc::new(Semaphore::new(READERS)));
         let began = Timestamp::now();
         let history = History {
             memory,
             dropped,
+            has_entries,
             began,
             folder,
             retention,
@@ -164,9 +170,18 @@ impl History {
         }
     }
 
-    /// About once a second: empties the queue, and logs how the writer fares, which a writer that hangs cannot.
-    pub fn tend(&self) {
-        drop(self.recent());
+    /// Keeps the queue empty, and logs how the writer fares, which a writer that hangs cannot. It sleeps while it can.
+    pub async fn tend(self: Arc<History>) {
+        let longest_sleep = if self.folder.is_some() { HANGING / 4 } else { Duration::from_hours(1) };
+        loop {
+            drop(self.recent());
+            self.log_condition();
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let _ = tokio::time::timeout(longest_sleep, self.has_entries.notified()).await;
+        }
+    }
+
+    fn log_condition(&self) {
         let (Some(folder), Some(outcome)) = (&self.folder, self.outcome()) else { return };
         let problem = outcome.err();
         match &problem {
