@@ -54,6 +54,11 @@ impl std::fmt::Display for Samples {
     }
 }
 
+/// How long the parts `idle`, `busy` and `store` watch.
+fn minutes() -> u32 {
+    std::env::var("MINUTES").map_or(5, |minutes| minutes.parse().unwrap())
+}
+
 fn milliseconds(duration: std::time::Duration) -> f64 {
     duration.as_secs_f64() * 1e3
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use lab::{Node, cpu_time};
 
 use crate::peers::{OURS, Peer, timed_scrape};
-use crate::{Samples, mebibytes, milliseconds};
+use crate::{Samples, mebibytes, milliseconds, minutes};
 
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 
@@ -62,7 +62,6 @@ struct Run<'a> {
 }
 
 pub fn measure(scenarios: &[Scenario]) {
-    let minutes = std::env::var("MINUTES").map_or(5, |minutes| minutes.parse().unwrap());
     let servers: Vec<Vec<_>> =
         scenarios.iter().map(|scenario| scenario.exporters.iter().map(|_| Server::new(scenario)).collect()).collect();
     let controls: Vec<_> = scenarios
@@ -81,7 +80,7 @@ pub fn measure(scenarios: &[Scenario]) {
             cases: scenario.exporters.iter().zip(servers).map(watch).collect(),
         })
         .collect();
-    (0..minutes).for_each(|_| measure_one_minute(&mut runs));
+    (0..minutes()).for_each(|_| measure_one_minute(&mut runs));
 
     println!("| Case | Exporter | Server CPU, ms/min | Temporary files | Scrape, ms | Memory, MiB | Own CPU, ms/min |");
     println!("|---|---|---|---|---|---|---|");

@@ -7,12 +7,18 @@ use lab::{Exporter, Node, config_for};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection};
 
-use crate::{Samples, milliseconds};
+use crate::{Samples, milliseconds, minutes};
+
+const FILE: &str = "store/incidents.sqlite";
 
 pub fn run() {
     let primary = Node::primary(18);
     listing(&primary);
     growth(&primary);
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }
 
 /// Copies the file's one incident into the past, one for every 20 seconds, over 30 clusters.
@@ -47,8 +53,7 @@ fn listing(primary: &Node) {
         batch.run("COMMIT");
         exporter.until_clear();
         exporter.process.end_with(lab::Signal::SIGTERM);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(multiply(&exporter.folder.join("store/incidents.sqlite"), count));
+        block_on(multiply(&exporter.folder.join(FILE), count));
         exporter.start_again();
         exporter.until_value("store_healthy", 1.0);
         for path in [
@@ -73,18 +78,30 @@ fn listing(primary: &Node) {
     }
 }
 
-/// A light load, polled at the default pace. The store writes at least once a minute.
+/// The size of the database as SQLite counts it, which leaves out its log.
+async fn database_bytes(file: &Path) -> i64 {
+    let mut connection = SqliteConnectOptions::new().filename(file).read_only(true).connect().await.unwrap();
+    let size = sqlx::query_scalar("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
+    let bytes = size.fetch_one(&mut connection).await.unwrap();
+    connection.close().await.unwrap();
+    bytes
+}
+
+/// A light load, polled at the default pace. The store rewrites one page a minute, so its log grows for half an hour, and
+/// is then used again from the start. Only the database can grow from day to day.
 fn growth(primary: &Node) {
-    const MINUTES: u64 = 3;
-    let _load = primary.pgbench_with(&["-R", "20", "-T", "600"], "INSERT INTO t VALUES (1);");
+    let seconds = (60 * minutes() + 60).to_string();
+    let _load = primary.pgbench_with(&["-R", "20", "-T", &seconds], "INSERT INTO t VALUES (1);");
     let exporter = Exporter::storing(&format!("[[cluster]]\nname = 'c'\nnode = [{{ dsn = '{}' }}]", primary.dsn()));
-    let first = exporter.until_value("store_healthy", 1.0).value("store_bytes");
-    std::thread::sleep(Duration::from_secs(60 * MINUTES + 5));
-    let last = exporter.metrics().value("store_bytes");
-    let report =
-        lab::run(&["report", "--storage.path", exporter.folder.join("store").to_str().unwrap(), "--json"]).json();
-    let records = ["incidents", "offenders"].map(|list| report[list].as_array().unwrap().len());
-    println!(
-        "\nA quiet node: {first} bytes at first, and {last} after {MINUTES} minutes, with {records:?} incidents and offenders."
-    );
+    exporter.until_value("store_healthy", 1.0);
+    println!("\n| A quiet node, minute | Database, bytes | With its log, bytes |\n|---|---|---|");
+    for minute in 0..=minutes() {
+        if minute > 0 {
+            std::thread::sleep(Duration::from_secs(60));
+        }
+        if minute % 5 == 0 || minute == minutes() {
+            let database = block_on(database_bytes(&exporter.folder.join(FILE)));
+            println!("| {minute} | {database} | {} |", exporter.metrics().value("store_bytes"));
+        }
+    }
 }
