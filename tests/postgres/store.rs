@@ -109,8 +109,9 @@ fn kills_at_seeded_moments_lose_and_double_nothing() {
 #[test]
 fn on_a_real_disk_that_is_read_only_and_then_full_nothing_is_lost() {
     let (primary, folder) = (Node::primary(newest()), Folder::create());
+    // A remount must not repeat the listed options: they have an ordinary user's id, which is unknown in the namespace.
     let script = r#"cd "$0" && mount -t tmpfs -o size=2m,ro none disk || exit
-        timeout 300 sh -c 'until [ -e writable ]; do sleep 0.1; done; mount -o remount,rw disk' &
+        timeout 300 sh -c 'until [ -e writable ]; do sleep 0.1; done; mount --options-mode ignore -o remount,rw disk' &
         exec "$@""#;
     fs::create_dir(folder.join("disk")).unwrap();
     let mut command = Command::new("unshare");
