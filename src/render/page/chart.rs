@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::base::text;
 use crate::render::past::figure;
-use crate::wire::{Incident, Point};
+use crate::wire::{Impact, Incident, Point};
 
 /// In pixels, from the top. The template has the bands above.
 const FIRST_BAR: usize = 290;
@@ -18,6 +18,8 @@ const MOST_TICKS: i64 = 4;
 
 pub struct Chart {
     pub throughput: Line,
+    /// The highest throughput, if it passes the top of its box.
+    pub burst: Option<String>,
     pub active: Line,
     pub waiting: Line,
     pub span: Span,
@@ -70,7 +72,7 @@ impl Axis {
         let (mut stroke, mut fill) = (String::new(), String::new());
         for run in points.split(|point| value(point).is_none()).filter(|run| !run.is_empty()) {
             let (left, mut steps) = (self.x(seconds(run[0].time) - f64::from(run[0].seconds)), String::new());
-            let y = |point| (100.0 - 100.0 * value(point).unwrap_or(0.0) / top).round();
+            let y = |point| (100.0 - 100.0 * value(point).unwrap_or(0.0).min(top) / top).round();
             for point in run {
                 let _ = write!(steps, "V{}H{}", y(point), self.x(seconds(point.time)));
             }
@@ -104,6 +106,14 @@ fn round_top(values: impl Iterator<Item = f32>) -> f32 {
     (highest / unit).ceil() * unit
 }
 
+/// At most twice the usual throughput, so that a short burst does not flatten the cliff.
+fn throughput_top(ascending: &[f32], impact: &Impact) -> f32 {
+    let ninth_decile = ascending.get(ascending.len() * 9 / 10).copied();
+    let usual = [ninth_decile, impact.transactions_per_second_before, impact.transactions_per_second_during];
+    let limit = 2.0 * usual.into_iter().flatten().fold(0.0, f32::max);
+    round_top(ascending.iter().map(|rate| rate.min(limit)))
+}
+
 impl Chart {
     pub fn of(incident: &Incident) -> Chart {
         let points = incident.timeline.as_deref().unwrap_or_default();
@@ -111,7 +121,9 @@ impl Chart {
         let from = first.unwrap_or(f64::MAX).min(seconds(incident.start));
         let to = points.last().map_or(0.0, |last| seconds(last.time)).max(seconds(incident.last_seen)).max(from + 10.0);
         let axis = Axis { from, to };
-        let rates = round_top(points.iter().filter_map(|point| point.transactions_per_second));
+        let mut rates: Vec<_> = points.iter().filter_map(|point| point.transactions_per_second).collect();
+        rates.sort_by(f32::total_cmp);
+        let top_rate = throughput_top(&rates, &incident.impact);
         let waiting = |point: &Point| point.waiting_sessions.map(|count| count as f32);
         let sessions = round_top(points.iter().flat_map(|point| [point.active_sessions, waiting(point)]).flatten());
         let bars: Vec<_> = (incident.findings.iter().take(BARS).zip(0..))
@@ -126,7 +138,8 @@ impl Chart {
             })
             .collect();
         Chart {
-            throughput: axis.line(points, |point| point.transactions_per_second, rates),
+            throughput: axis.line(points, |point| point.transactions_per_second, top_rate),
+            burst: rates.last().copied().filter(|highest| *highest > top_rate).map(figure),
             active: axis.line(points, |point| point.active_sessions, sessions),
             waiting: axis.line(points, waiting, sessions),
             span: axis.span(incident.start, incident.last_seen),
