@@ -158,6 +158,34 @@ fn paused_replay_lags_in_bytes_and_seconds_and_twins_merge_to_the_worst() {
     });
 }
 
+/// An open transaction's WAL is flushed in whole pages, so a standby can have the first part of a record alone.
+#[test]
+fn a_standby_that_waits_for_the_rest_of_a_record_has_not_stalled() {
+    let primary = Node::primary_with(newest(), "autovacuum = off\nwal_writer_delay = 10ms");
+    let standby = primary.standby("standby");
+    // It would have the rest flushed within 15 seconds.
+    let writer = primary.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'background writer'");
+    signal(writer, Signal::SIGSTOP);
+    let exporter = Exporter::watch(&[&primary], "walsender_warn_after=1s");
+    let mut batch = primary.session("batch");
+    batch.run("BEGIN");
+    let has_a_part = "(SELECT write_lsn > replay_lsn AND (write_lsn - '0/0') % 8192 = 0 FROM pg_stat_replication)";
+    until("part of a record", || {
+        batch.run("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 9000))");
+        exporter.after_polls(5);
+        primary.holds(has_a_part)
+    });
+    exporter.throughout(20, |metrics| assert!(metrics.has("walsender_state sender=standby state=ok")));
+    assert!(primary.holds(has_a_part));
+
+    standby.run("SELECT pg_wal_replay_pause()");
+    exporter.until("a real stall", |metrics| {
+        batch.run("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 9000))");
+        metrics.has("walsender_state sender=standby state=replay_stalled")
+    });
+    signal(writer, Signal::SIGCONT);
+}
+
 #[test]
 fn a_bulk_grant_on_13_is_named_and_a_looping_subscription_is_one_stall() {
     let (primary, subscriber) = (Node::primary(13), Node::primary(13));

@@ -18,6 +18,13 @@ fn motionless_after(warn_after: Duration) -> Duration {
     (warn_after / 4).min(Duration::from_secs(10))
 }
 
+/// A primary flushes an open transaction's WAL in whole pages. When it is quiet, a standby can hold the first part of a
+/// record, which it cannot replay, until the background writer's next record about 15 seconds later.
+fn may_be_part_of_a_record(replayed: Lsn, written: Lsn) -> bool {
+    const WAL_PAGE: u64 = 8_192;
+    written.0.is_multiple_of(WAL_PAGE) && written.since(replayed) < 8 * WAL_PAGE
+}
+
 /// Runs while work is pending and its position stands still.
 #[derive(Clone, Copy, Debug, Default)]
 struct Timer(Option<Instant>);
@@ -125,7 +132,10 @@ impl Stall {
         self.acknowledge.observe(unacknowledged, progressed, now);
 
         let unreplayed = match stream.sending() {
-            Some(sender) => sender.replay.is_some() && sender.write > sender.replay,
+            Some(sender) => sender.write.zip(sender.replay).is_some_and(|(written, replayed)| {
+                let is_stalled_already = self.replay.0.is_some() && seen.replay == before.replay;
+                written > replayed && (is_stalled_already || !may_be_part_of_a_record(replayed, written))
+            }),
             None => self.replay.0.is_some() && !progressed,
         };
         let should_replay = stream.kind() == Replication::Physical && !delayed;
