@@ -104,10 +104,10 @@ fn the_past_names_every_culprit_and_keeps_the_doubt() {
 #[test]
 fn a_short_burst_does_not_flatten_the_cliff_in_the_picture() {
     for (burst, top, is_cut) in
-        [(200_000, "0 to 2,000<", true), (1_500, "0 to 2,000<", false), (0, "0 to 1,000<", false)]
+        [(200_000, "0 to 2,000<", true), (4_500, "0 to 5,000<", false), (0, "0 to 1,000<", false)]
     {
         let mut replay = Replay::new();
-        replay.load(100, 1_000, 2).load(1, burst, 2).load(100, 1_000, 2).overflow(7).load(90, 250, 16);
+        replay.load(100, 1_000, 2).load(6, burst, 2).load(100, 1_000, 2).overflow(7).load(90, 250, 16);
         let frame = Frame { root: "", cluster: None, now: replay.now.wall };
         let page = page::incident(frame, &replay.only_incident(), &Overview::of(&[replay.snapshot()]));
         assert!(page.contains(top) && !page.contains("V-"), "{burst}: {page}");

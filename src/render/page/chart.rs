@@ -106,12 +106,14 @@ fn round_top(values: impl Iterator<Item = f32>) -> f32 {
     (highest / unit).ceil() * unit
 }
 
-/// At most twice the usual throughput, so that a short burst does not flatten the cliff.
+/// Leaves out a burst of many times the usual throughput, which would flatten the cliff.
 fn throughput_top(ascending: &[f32], impact: &Impact) -> f32 {
+    /// A quiet server has no cliff to show.
+    const LEAST_USUAL: f32 = 20.0;
     let ninth_decile = ascending.get(ascending.len() * 9 / 10).copied();
-    let usual = [ninth_decile, impact.transactions_per_second_before, impact.transactions_per_second_during];
-    let limit = 2.0 * usual.into_iter().flatten().fold(0.0, f32::max);
-    round_top(ascending.iter().map(|rate| rate.min(limit)))
+    let levels = [ninth_decile, impact.transactions_per_second_before, impact.transactions_per_second_during];
+    let usual = levels.into_iter().flatten().fold(LEAST_USUAL, f32::max);
+    round_top(ascending.iter().map(|&rate| if rate > 5.0 * usual { 1.5 * usual } else { rate }))
 }
 
 impl Chart {
