@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use super::*;
 use crate::sample::activity::Process;
 use crate::sample::replication::{Phase, Sender, Slot};
@@ -50,6 +52,18 @@ impl Replay {
         self.sample.senders = Ok(vec![Sender { pid, phase, sent: START, write: START, ..Sender::default() }]);
         let backend = &mut self.sample.backends.as_mut().unwrap()[0];
         (backend.application, backend.database) = ("cdc".into(), None);
+        self
+    }
+
+    /// It has received all the WAL up to that position, and replayed none since `START`.
+    fn connect_standby(&mut self, received: u64) -> &mut Replay {
+        let (wal, end) = (self.sample.wal.as_mut().unwrap(), Some(Lsn(received)));
+        (wal.logical, wal.physical) = (Lsn(received), Lsn(received));
+        let sender = Sender { pid: 7, sent: end, write: end, flush: end, replay: START, ..Sender::default() };
+        self.connect(7, end, "").slot().database = None;
+        self.slot().restart = end;
+        self.sample.senders = Ok(vec![sender]);
+        self.backends()[0].database = None;
         self
     }
 
@@ -211,4 +225,23 @@ fn a_slotless_stall_outlasts_a_reconnect_that_is_seen_starting() {
     replay.connect_slotless(7, Phase::Streaming).polls(100).connect_slotless(8, Phase::Startup).polls(1);
     let sender = replay.connect_slotless(8, Phase::Streaming).polls(1).sender();
     assert_eq!((sender.name.as_str(), sender.stalled.as_secs(), sender.restarts), ("app:cdc", 101, 1));
+}
+
+#[test]
+fn what_may_be_part_of_a_record_is_no_stall_for_twenty_seconds() {
+    let standby_with = |received: u64| {
+        let mut replay = Replay::with_slot();
+        Arc::make_mut(&mut replay.engine.config).thresholds.walsender_warn_after = Duration::from_secs(5);
+        replay.connect_standby(received);
+        replay
+    };
+    for (received, polls_until_stalled) in [(8_192, 20), (8_200, 5), (1 << 20, 5)] {
+        let mut replay = standby_with(received);
+        assert_eq!(replay.polls(polls_until_stalled).sender().state, State::Ok, "{received}");
+        assert_eq!(replay.polls(1).sender().state, State::ReplayStalled, "{received}");
+    }
+    let mut replay = standby_with(8_192);
+    assert_eq!(replay.polls(15).connect_standby(8_300).polls(5).sender().state, State::Ok);
+    assert_eq!(replay.polls(1).sender().state, State::ReplayStalled);
+    assert_eq!(replay.connect_standby(16_384).polls(1).sender().state, State::ReplayStalled);
 }

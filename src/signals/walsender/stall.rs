@@ -9,7 +9,7 @@ use super::{Replication, State, Stream};
 use crate::base::position::Lsn;
 use crate::base::time::Now;
 use crate::pg::Pid;
-use crate::sample::replication::Wal;
+use crate::sample::replication::{Sender, Wal};
 
 /// A sender's wait event flickers, so the cause is the majority of this many samples.
 const VOTES: usize = 15;
@@ -19,11 +19,15 @@ fn motionless_after(warn_after: Duration) -> Duration {
 }
 
 /// A primary flushes an open transaction's WAL in whole pages. When it is quiet, a standby can hold the first part of a
-/// record, which it cannot replay, until the background writer's next record about 15 seconds later.
-fn may_be_part_of_a_record(replayed: Lsn, written: Lsn) -> bool {
+/// record, which it cannot replay, until the background writer's next record.
+fn may_have_part_of_a_record(sender: &Sender) -> bool {
     const WAL_PAGE: u64 = 8_192;
-    written.0.is_multiple_of(WAL_PAGE) && written.since(replayed) < 8 * WAL_PAGE
+    let positions = sender.write.zip(sender.replay);
+    positions.is_some_and(|(write, replay)| write.0.is_multiple_of(WAL_PAGE) && write.since(replay) < 8 * WAL_PAGE)
 }
+
+/// The background writer logs a record every 15 seconds, and it takes a little longer to be flushed.
+const REST_OF_A_RECORD_WITHIN: Duration = Duration::from_secs(20);
 
 /// Runs while work is pending and its position stands still.
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,6 +80,8 @@ pub struct Stall {
     send: Timer,
     acknowledge: Timer,
     replay: Timer,
+    /// Ever since that timer began, the standby may have had only part of a record to replay.
+    has_part_of_a_record: bool,
     votes: VecDeque<State>,
     /// Since when a consumer has been there without showing that it is well.
     urgent_since: Option<Instant>,
@@ -131,15 +137,8 @@ impl Stall {
         };
         self.acknowledge.observe(unacknowledged, progressed, now);
 
-        let unreplayed = match stream.sending() {
-            Some(sender) => sender.write.zip(sender.replay).is_some_and(|(written, replayed)| {
-                let is_stalled_already = self.replay.0.is_some() && seen.replay == before.replay;
-                written > replayed && (is_stalled_already || !may_be_part_of_a_record(replayed, written))
-            }),
-            None => self.replay.0.is_some() && !progressed,
-        };
         let should_replay = stream.kind() == Replication::Physical && !delayed;
-        self.replay.observe(should_replay && unreplayed, seen.replay != before.replay, now);
+        self.observe_replay(stream, should_replay, seen.replay != before.replay, progressed, now);
 
         let stall_is_over_or_new = self.acknowledge.0.is_none_or(|since| since == now.instant);
         if stall_is_over_or_new {
@@ -153,6 +152,21 @@ impl Stall {
             self.vote(cause);
             self.judge_urgency(cause, warn_after, now);
         }
+    }
+
+    fn observe_replay(&mut self, stream: &Stream<'_>, should_replay: bool, moved: bool, progressed: bool, now: Now) {
+        let unreplayed = match stream.sending() {
+            Some(sender) => sender.replay.is_some() && sender.write > sender.replay,
+            None => self.replay.0.is_some() && !progressed,
+        };
+        let has_part = stream.sending().is_some_and(may_have_part_of_a_record);
+        let rest_has_come = self.awaits_rest_of_a_record(now) && !has_part;
+        self.replay.observe(should_replay && unreplayed, moved || rest_has_come, now);
+        self.has_part_of_a_record = has_part && (self.has_part_of_a_record || self.replay.0 == Some(now.instant));
+    }
+
+    fn awaits_rest_of_a_record(&self, now: Now) -> bool {
+        self.has_part_of_a_record && self.replay.elapsed(now) < REST_OF_A_RECORD_WITHIN
     }
 
     /// Slow is not stuck. Each sign that one large transaction is getting through restarts the time towards a page.
@@ -273,7 +287,8 @@ impl Stall {
                 Timer(self.urgent_since).elapsed(now),
             )
         };
-        let state = if stalled >= warn_after && !stalled.is_zero() {
+        let is_excused = cause == Some(State::ReplayStalled) && self.awaits_rest_of_a_record(now);
+        let state = if stalled >= warn_after && !stalled.is_zero() && !is_excused {
             cause.unwrap_or(State::ConsumerNotAcking)
         } else {
             State::Ok
