@@ -87,8 +87,8 @@ async fn database_bytes(file: &Path) -> i64 {
     bytes
 }
 
-/// A light load, polled at the default pace. The store rewrites one page a minute, so its log grows for half an hour, and
-/// is then used again from the start. Only the database can grow from day to day.
+/// A light load, polled at the default pace. The store rewrites one page a minute, so its log grows for a while, and is
+/// then used again from the start. Only the database can grow from day to day.
 fn growth(primary: &Node) {
     let seconds = (60 * minutes() + 60).to_string();
     let _load = primary.pgbench_with(&["-R", "20", "-T", &seconds], "INSERT INTO t VALUES (1);");
