@@ -183,6 +183,10 @@ impl Poller {
         };
         let (sampler, mut sample) = outcome.unwrap_or_else(stopping)?;
         (self.link, self.setbacks) = (Link::Ready(sampler), Setbacks::default());
+        // When a stopped exporter goes on, an answer from before the stop can beat the timer, and is out of date.
+        if Instant::now() > deadline {
+            return Err(self.timed_out(&Awaited::Query));
+        }
         sample.evidence =
             self.inspector.advance(&self.wants.inspections, &self.target, &sample.facts, pace, &self.budget);
         Ok(sample)

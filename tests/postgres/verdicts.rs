@@ -55,23 +55,31 @@ fn a_vacuum_that_waits_for_another_pins_nothing_and_a_full_one_does() {
 
 #[test]
 fn a_stopped_exporter_does_not_join_two_overflows() {
-    let primary = Node::primary(newest());
-    let exporter = Exporter::watch(&[&primary], "overflow_warn_after=4s");
-    let first = primary.overflow();
-    exporter.until_value("subxact_overflowed", 1.0);
-    exporter.process.signal(Signal::SIGSTOP);
-    drop(first);
-    primary.run("SELECT pg_sleep(5)");
-    let second = primary.overflow();
-    exporter.process.signal(Signal::SIGCONT);
-    exporter.until_value("subxact_overflow_episodes_total", 2.0);
-    drop(second);
-    let metrics = exporter.until_value("subxact_overflowed", 0.0);
-    assert!(
-        metrics.value("subxact_overflow_seconds_total") < 4.0 && !exporter.log().contains("subxact_overflow"),
-        "{}",
-        exporter.log()
-    );
+    for stops_within_a_poll in [false, true] {
+        let primary = Node::primary(newest());
+        let exporter = Exporter::watch(&[&primary], "overflow_warn_after=4s poll_timeout=2s");
+        let first = primary.overflow();
+        exporter.until_value("subxact_overflowed", 1.0);
+        let held = if stops_within_a_poll { primary.exporter_backends() } else { Vec::new() };
+        held.iter().for_each(|&pid| lab::signal(pid, Signal::SIGSTOP));
+        primary.run("SELECT pg_sleep(0.3)");
+        exporter.process.signal(Signal::SIGSTOP);
+        // The answer that now waits for the exporter shows the first overflow, and will be out of date.
+        held.iter().for_each(|&pid| lab::signal(pid, Signal::SIGCONT));
+        primary.run("SELECT pg_sleep(0.3)");
+        drop(first);
+        primary.run("SELECT pg_sleep(5)");
+        let second = primary.overflow();
+        exporter.process.signal(Signal::SIGCONT);
+        exporter.until_value("subxact_overflow_episodes_total", 2.0);
+        drop(second);
+        let metrics = exporter.until_value("subxact_overflowed", 0.0);
+        assert!(
+            metrics.value("subxact_overflow_seconds_total") < 4.0 && !exporter.log().contains("subxact_overflow"),
+            "{}",
+            exporter.log()
+        );
+    }
 }
 
 #[test]
