@@ -1,5 +1,6 @@
 //! `report`: the record as Markdown, for a post-mortem.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use jiff::Timestamp;
@@ -8,12 +9,12 @@ use serde::Serialize;
 use super::past::figure;
 use crate::base::text;
 use crate::findings::Timeline;
-use crate::wire::{Culprit, Incident, Offender, Point};
+use crate::wire::{CodePath, Culprit, Incident, Offender, Point};
 
 /// Of a period's incidents, this many are told in full, the critical ones first.
 const TOLD: usize = 10;
 const TIMELINE_ROWS: usize = 15;
-const PATHS: usize = 4;
+const COMMONEST_PATHS: usize = 4;
 
 /// What `report` prints without `--incident`.
 #[derive(Serialize)]
@@ -158,12 +159,21 @@ impl Document {
                 escaped(&offender.origin()),
                 escaped(&offender.harm().to_lowercase())
             ));
-            for path in offender.code_paths.iter().take(PATHS) {
+            for path in telling(&offender.code_paths) {
                 self.line(format!("- {}", escaped(&path.caption())));
                 self.statement(&path.statement);
             }
         }
     }
+}
+
+/// The commonest code paths, and each rarer one that is the first to show its framework and tags.
+fn telling(paths: &[CodePath]) -> impl Iterator<Item = &CodePath> {
+    let mut shown = BTreeSet::from([(&None, None)]);
+    paths.iter().enumerate().filter_map(move |(rank, path)| {
+        let is_new = shown.insert((&path.framework, Some(&path.tags).filter(|tags| !tags.is_empty())));
+        (is_new || rank < COMMONEST_PATHS).then_some(path)
+    })
 }
 
 pub fn incident(incident: &Incident) -> String {

@@ -296,6 +296,36 @@ fn names_that_never_repeat_grow_nothing_and_lose_no_time() {
     assert_eq!(charged(&offenders[1..2]), ["overflow app7 200"]);
 }
 
+fn period_of(replay: &Replay) -> markdown::Period {
+    markdown::Period {
+        cluster: None,
+        since: replay.now.wall,
+        until: replay.now.wall,
+        incidents: replay.incidents(),
+        more: false,
+        offenders: replay.offenders().offenders,
+        suspects: Vec::new(),
+        caveat: None,
+    }
+}
+
+#[test]
+fn the_report_keeps_a_rare_statement_that_tells_whose_code_it_is() {
+    let mut replay = Replay::new();
+    let common = ["a", "b", "c", "d"].map(|table| (format!("DELETE FROM {table}"), None, 5));
+    let rare = [("DELETE FROM e", None), ("DELETE FROM f", Some("upload")), ("SAVEPOINT sa_savepoint_1", None)];
+    for (query, route, polls) in common.into_iter().chain(rare.map(|(query, route)| (query.into(), route, 1))) {
+        let culprit = replay.overflow(7).backend(7);
+        culprit.query = Some(query);
+        culprit.tags = route.iter().map(|&route| ("route".into(), route.into())).collect();
+        replay.polls(polls).commit().polls(1);
+    }
+    let report = markdown::period(&period_of(&replay));
+    let (_, paths) = report.split_once("What was run by").unwrap();
+    let shown = ["FROM a", "FROM d", "route=upload", "suggests SQLAlchemy", "FROM e"].map(|text| paths.contains(text));
+    assert_eq!(shown, [true, true, true, true, false], "{paths}");
+}
+
 #[test]
 fn text_from_a_database_stays_text_in_the_report() {
     const TEXT: &str = "a|b <img src=x> [c](http://d) *e* _f_ `g` ```` &amp; www.h.example ~~i~~ \\";
@@ -303,18 +333,7 @@ fn text_from_a_database_stays_text_in_the_report() {
     let culprit = replay.overflow(7).backend(7);
     (culprit.application, culprit.query, culprit.tags) =
         (TEXT.into(), Some(TEXT.into()), [("k".into(), TEXT.into())].into());
-    let incidents = replay.polls(40).incidents();
-    let (since, offenders) = (replay.now.wall, replay.offenders().offenders);
-    let period = markdown::Period {
-        cluster: None,
-        since,
-        until: since,
-        incidents,
-        more: false,
-        offenders,
-        suspects: Vec::new(),
-        caveat: None,
-    };
+    let period = period_of(replay.polls(40));
     for report in [markdown::incident(&period.incidents[0]), markdown::period(&period)] {
         let mut text = String::new();
         for event in Parser::new_ext(
