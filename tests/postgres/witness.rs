@@ -69,7 +69,8 @@ fn an_innocent_writer_among_rollbacks_hides_no_overflow_and_is_not_blamed(major:
 
     let mut batch = primary.session("batch");
     batch.run("BEGIN").run(&overflow_sql(100));
-    exporter.after_polls(0);
+    // The next poll to end may have begun before the overflow did.
+    exporter.after_polls(1);
     exporter.until("the overflow, and no all-clear before it", |metrics| {
         metrics.get("subxact_overflowed").inspect(|overflowed| assert_eq!(*overflowed, 1.0)).is_some()
     });
